@@ -1,0 +1,9 @@
+//! Outstation runs workflows at edge sites through link outages, and reconciles peer to peer.
+//!
+//! docs/architecture.md maps these modules. The library serves the binary and its tests, and is no stable API.
+
+pub mod link;
+pub mod manifest;
+pub mod model;
+pub mod runner;
+pub mod store;

@@ -1,0 +1,1 @@
+//! Mutual TLS over QUIC: the only user of quinn and rustls.

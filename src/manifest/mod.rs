@@ -1,0 +1,1 @@
+//! YAML and CSV in, checked definitions out.

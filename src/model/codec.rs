@@ -1,0 +1,45 @@
+//! The one binary encoding: bincode 2 with variable-length integers, always decoded under a limit.
+
+use bincode::config::standard;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::limits::BLOB_BYTES;
+
+/// Without a limit, nine bytes can claim a length that aborts the process.
+const DECODE_BYTES: usize = 4 * BLOB_BYTES;
+
+#[derive(Debug, thiserror::Error)]
+#[error("malformed data: {0}")]
+pub struct Malformed(pub String);
+
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = Vec::with_capacity(64);
+    encode_into(value, &mut bytes);
+    bytes
+}
+
+pub fn encode_into(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    bincode::serde::encode_into_std_write(value, bytes, standard()).expect("plain data encodes into memory");
+}
+
+/// Bytes after the value are ignored, which lets a later version append fields.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    bincode::serde::decode_from_slice(bytes, standard().with_limit::<DECODE_BYTES>())
+        .map(|(value, _)| value)
+        .map_err(|error| Malformed(error.to_string()))
+}
+
+/// Whole files and job output inside JSON messages: `#[serde(with = "base64")]`.
+pub mod base64 {
+    use data_encoding::BASE64;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&BASE64.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        BASE64.decode(String::deserialize(from)?.as_bytes()).map_err(de::Error::custom)
+    }
+}

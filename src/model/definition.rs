@@ -1,0 +1,404 @@
+//! What users define, once checked. A stored definition is the JSON of one of these types, and a field
+//! that a node does not know makes it hold the definition's work and not misread it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use super::calendar::Cron;
+use super::id::Hash;
+use super::name::Name;
+use super::time::Period;
+
+pub type Values = BTreeMap<String, String>;
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// Declares a stored struct in which every field may be absent, and is left out when it has its default.
+/// A field can so be added without changing the hash of any existing definition.
+macro_rules! sparse {
+    ($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$meta])* #[serde(skip_serializing_if = "is_default")] pub $field: $type,)*
+        }
+    };
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Target,
+    Group,
+    Task,
+    Workflow,
+    Schedule,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] = [Self::Target, Self::Group, Self::Task, Self::Workflow, Self::Schedule];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Target => "target",
+            Self::Group => "group",
+            Self::Task => "task",
+            Self::Workflow => "workflow",
+            Self::Schedule => "schedule",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Definition {
+    Target(Target),
+    Group(Group),
+    Task(Task),
+    Workflow(Workflow),
+    Schedule(Schedule),
+}
+
+impl Definition {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Target(_) => Kind::Target,
+            Self::Group(_) => Kind::Group,
+            Self::Task(_) => Kind::Task,
+            Self::Workflow(_) => Kind::Workflow,
+            Self::Schedule(_) => Kind::Schedule,
+        }
+    }
+
+    pub fn to_bytes(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("definitions have only text keys")
+    }
+
+    pub fn from_bytes(bytes: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(bytes)
+    }
+
+    pub fn files(&self) -> Vec<&File> {
+        match self {
+            Self::Task(task) => task.files.iter().collect(),
+            Self::Workflow(workflow) => {
+                workflow.files.iter().chain(workflow.steps.iter().flat_map(|step| &step.job.files)).collect()
+            }
+            Self::Target(_) | Self::Group(_) | Self::Schedule(_) => Vec::new(),
+        }
+    }
+}
+
+/// One named definition on its way from a manifest to an agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Document {
+    pub name: Name,
+    pub definition: Definition,
+    /// `active` is a switch beside the definition, so that it also reaches runs that pinned an old version.
+    pub active: Option<bool>,
+    pub active_steps: BTreeMap<Name, bool>,
+}
+
+sparse! {
+    Target {
+        #[serde(rename = "type")]
+        kind: String,
+        parent: Option<Name>,
+        /// Absent: the parent's node. `apply` fills it in for a target without a parent.
+        node: Option<Name>,
+        properties: Values,
+    }
+}
+
+/// Matches a target when every key does: `type`, `name`, or a property, inherited ones too.
+pub type Selector = BTreeMap<String, Choices>;
+
+/// Any one of these values.
+pub type Choices = Vec<String>;
+
+sparse! {
+    /// The listed targets together with the selected ones.
+    Group {
+        members: Vec<Name>,
+        select: Option<Selector>,
+    }
+}
+
+sparse! {
+    /// A task; or a step's own fields, which override those of the task that it names.
+    Task {
+        /// Shell text. A task has this or `command`.
+        run: Option<String>,
+        command: Vec<String>,
+        files: Vec<File>,
+        env: Values,
+        /// Absolute, or relative to the run's working folder.
+        dir: Option<String>,
+        timeout: Option<Period>,
+        heartbeat: Option<Period>,
+        retry: Retry,
+    }
+}
+
+impl Task {
+    /// The program's path inside the working folder, if `command` names it by a relative path.
+    pub fn relative_program(&self) -> Option<FilePath> {
+        let program =
+            self.command.first().filter(|program| program.contains('/') && !program.starts_with('/'))?;
+        format!("{}/{program}", self.dir.as_deref().unwrap_or(".")).parse().ok()
+    }
+}
+
+sparse! {
+    Retry {
+        attempts: Option<NonZeroU32>,
+        backoff: Option<Period>,
+        not_reachable: Option<Vec<u8>>,
+        give_up: Option<Period>,
+    }
+}
+
+/// A file that was pinned at `apply`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    pub path: FilePath,
+    pub content: Hash,
+    pub executable: bool,
+}
+
+/// A relative path without `.` or `..`, which so cannot leave the folder that it is joined to.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct FilePath(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("a file's path must be relative, and stay inside its folder")]
+pub struct BadFilePath;
+
+impl FilePath {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for FilePath {
+    type Err = BadFilePath;
+
+    fn from_str(text: &str) -> Result<Self, BadFilePath> {
+        let parts: Vec<&str> = text.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        if text.starts_with('/') || text.contains('\0') || parts.is_empty() || parts.contains(&"..") {
+            return Err(BadFilePath);
+        }
+        Ok(Self(parts.join("/")))
+    }
+}
+
+impl TryFrom<String> for FilePath {
+    type Error = BadFilePath;
+
+    fn try_from(text: String) -> Result<Self, BadFilePath> {
+        text.parse()
+    }
+}
+
+sparse! {
+    Workflow {
+        files: Vec<File>,
+        /// Each parameter with its default. One without a default must be given to `run`.
+        params: BTreeMap<String, Option<String>>,
+        window: Option<Window>,
+        start_within: Option<Period>,
+        rollout: Option<Rollout>,
+        overlap: Overlap,
+        steps: Vec<Step>,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Step {
+    pub name: Name,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub job: Task,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<Box<Approval>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub flow: Flow,
+}
+
+sparse! {
+    /// Where and when a step runs.
+    Flow {
+        select: Option<Selector>,
+        optional: bool,
+        needs: Vec<Name>,
+        needs_all: Vec<Name>,
+        when: Option<When>,
+        on_failure: OnFailure,
+        parallel: Option<NonZeroU32>,
+        reboots: bool,
+        window: Option<Window>,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum When {
+    Completed,
+    Failed,
+    Always,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFailure {
+    #[default]
+    Stop,
+    Continue,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Overlap {
+    #[default]
+    Queue,
+    Refuse,
+    Allow,
+}
+
+sparse! {
+    Approval {
+        message: String,
+        approve_label: Option<String>,
+        reject_label: Option<String>,
+        /// The roles that may answer, besides `admin`. Empty: any role but `viewer`.
+        by: Vec<UserRole>,
+        expires: Option<Period>,
+    }
+}
+
+/// What a person may do. Whoever can open a node's admin socket is an `admin` of what the node commands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UserRole {
+    Admin,
+    Operator,
+    Approver,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Window {
+    pub cron: Cron,
+    #[serde(rename = "for")]
+    pub length: Period,
+}
+
+sparse! {
+    Rollout {
+        /// A group or a target, whose roots go first and alone.
+        canary: Option<Name>,
+        /// Rising, cumulative shares of the run's roots. Any that remain form a last wave.
+        waves: Vec<Share>,
+        /// Absent: 100%.
+        advance_at: Option<Share>,
+        soak: Option<Period>,
+        /// Absent: the first failure.
+        abort_at: Option<Share>,
+    }
+}
+
+/// A number of roots: `3`, or `12.5%` of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub enum Share {
+    Count(u32),
+    BasisPoints(u16),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("expected a count such as `3`, or a percentage from `0%` to `100%`")]
+pub struct BadShare;
+
+impl Share {
+    /// Rounded up, and never more than `total`.
+    pub fn of(self, total: usize) -> usize {
+        match self {
+            Self::Count(count) => total.min(count as usize),
+            Self::BasisPoints(points) => (total * usize::from(points)).div_ceil(10_000),
+        }
+    }
+}
+
+impl FromStr for Share {
+    type Err = BadShare;
+
+    fn from_str(text: &str) -> Result<Self, BadShare> {
+        let Some(number) = text.strip_suffix('%') else {
+            return text.parse().map(Self::Count).map_err(|_| BadShare);
+        };
+        match number.trim().parse::<f64>() {
+            Ok(percent @ 0.0..=100.0) => Ok(Self::BasisPoints((percent * 100.0).round() as u16)),
+            _ => Err(BadShare),
+        }
+    }
+}
+
+impl TryFrom<String> for Share {
+    type Error = BadShare;
+
+    fn try_from(text: String) -> Result<Self, BadShare> {
+        text.parse()
+    }
+}
+
+impl From<Share> for String {
+    fn from(share: Share) -> Self {
+        match share {
+            Share::Count(count) => count.to_string(),
+            Share::BasisPoints(points) => format!("{}%", f64::from(points) / 100.0),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Schedule {
+    pub cron: Cron,
+    /// A workflow or a task.
+    pub workflow: Name,
+    /// A schedule has this or `group`. `apply` fills in its own node when the manifest has neither.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub target: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub group: Option<Name>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub params: Values,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub missed: Missed,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Missed {
+    Skip,
+    #[default]
+    Latest,
+    All,
+}

@@ -1,0 +1,87 @@
+//! One attempt at an assignment, as the agent asks for it and as the runner reports it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::definition::Values;
+use super::id::{Ordinal, RunId};
+use super::time::Period;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobId {
+    pub run: RunId,
+    pub ordinal: Ordinal,
+    /// Counts the assignment's jobs from 1, also those that spent no attempt.
+    pub number: u32,
+}
+
+impl fmt::Display for JobId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}.{}", self.run, self.ordinal, self.number)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Job {
+    pub id: JobId,
+    /// The program and its arguments. A program without a `/` is looked up in the job's PATH.
+    pub command: Vec<String>,
+    /// Absolute, or relative to the run's working folder.
+    pub dir: Option<String>,
+    /// Set on top of the environment that all jobs share. Later entries win.
+    pub env: Vec<(String, String)>,
+    pub timeout: Option<Period>,
+    pub heartbeat: Option<Period>,
+}
+
+/// How a job ended. Its whole process tree is dead by then.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Exit {
+    Code(u8),
+    /// Killed by a signal that the runner did not send.
+    Signal(i32),
+    NotStarted(String),
+    TimedOut,
+    /// No output and no heartbeat for too long.
+    Silent,
+    /// Ended because the agent asked.
+    Stopped,
+    /// The runner or the machine went down under it, so its outcome is not known.
+    Vanished,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobResult {
+    pub id: JobId,
+    pub exit: Exit,
+    /// The `key=value` lines of the job's output file, or why they cannot be used.
+    pub outputs: Result<Values, String>,
+    /// The last `TAIL_BYTES` that it printed. Empty after exit status 0.
+    pub tail: String,
+    pub question: Option<Question>,
+}
+
+impl JobResult {
+    pub fn bare(id: JobId, exit: Exit) -> Self {
+        Self { id, exit, outputs: Ok(Values::new()), tail: String::new(), question: None }
+    }
+}
+
+/// What a person is asked to decide.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Question {
+    pub message: String,
+    pub approve_label: String,
+    pub reject_label: String,
+}
+
+impl Question {
+    pub fn new(message: String, approve_label: Option<String>, reject_label: Option<String>) -> Self {
+        Self {
+            message,
+            approve_label: approve_label.unwrap_or_else(|| "Approve".to_owned()),
+            reject_label: reject_label.unwrap_or_else(|| "Reject".to_owned()),
+        }
+    }
+}

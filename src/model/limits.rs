@@ -1,0 +1,34 @@
+//! Every bound that users can meet, with its unit. docs/limits.md states them in prose.
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+pub const NAME_BYTES: usize = 128;
+/// One manifest or CSV file.
+pub const MANIFEST_BYTES: usize = 64 * MIB;
+/// Definitions in one `apply` or `import`.
+pub const DOCUMENTS_PER_APPLY: usize = 500_000;
+/// One entry under `files`.
+pub const FILE_BYTES: usize = 16 * MIB;
+/// All entries under `files` in one `apply`.
+pub const FILE_BYTES_PER_APPLY: usize = 128 * MIB;
+pub const FILES_PER_APPLY: usize = 10_000;
+pub const STEPS_PER_WORKFLOW: usize = 100_000;
+/// Levels in a tree of targets, the root included.
+pub const TARGET_DEPTH: usize = 1_000;
+/// The names and values of one target's own properties, together.
+pub const PROPERTY_BYTES_PER_TARGET: usize = 32 * KIB;
+/// A command, argument, parameter or environment value. Linux refuses 128 KiB.
+pub const VALUE_BYTES: usize = 96 * KIB;
+/// An approval's message, or one of its labels.
+pub const MESSAGE_BYTES: usize = 4 * KIB;
+pub const ASSIGNMENTS_PER_RUN: usize = 1_000_000;
+/// What one run's assignments wait for, counted after shared waits are merged.
+pub const WAITS_PER_RUN: usize = 10_000_000;
+/// The `key=value` lines of one job.
+pub const OUTPUTS_BYTES: usize = 16 * KIB;
+/// The end of a failed job's output, which travels with its result.
+pub const TAIL_BYTES: usize = 2 * KIB;
+/// A definition or a plan.
+pub const BLOB_BYTES: usize = 64 * MIB;
+pub const RECORD_BYTES: usize = 128 * KIB;

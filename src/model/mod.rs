@@ -1,0 +1,19 @@
+//! Ids, definitions and records: plain data that every other part shares.
+
+pub mod calendar;
+pub mod codec;
+pub mod definition;
+pub mod edit;
+pub mod entry;
+pub mod fault;
+pub mod frame;
+pub mod grant;
+pub mod id;
+pub mod job;
+pub mod limits;
+pub mod name;
+pub mod plan;
+pub mod record;
+pub mod stream;
+pub mod time;
+pub mod work;

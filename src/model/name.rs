@@ -1,0 +1,99 @@
+//! The label of a node, site, target, group, task, workflow, step or schedule.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::NAME_BYTES;
+
+/// Text that is safe to print and to pass as one argument. It is never used as a file name.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Name(Arc<str>);
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BadName {
+    #[error("a name cannot be empty")]
+    Empty,
+    #[error("a name can be at most {NAME_BYTES} bytes long")]
+    TooLong,
+    #[error("a name cannot contain {0:?}")]
+    Contains(char),
+    #[error("a name cannot start with `-`, or start or end with a space")]
+    Edge,
+}
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// For names that the program itself spells.
+    pub fn fixed(text: &'static str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl FromStr for Name {
+    type Err = BadName;
+
+    fn from_str(text: &str) -> Result<Self, BadName> {
+        if text.is_empty() {
+            Err(BadName::Empty)
+        } else if text.len() > NAME_BYTES {
+            Err(BadName::TooLong)
+        } else if let Some(bad) = text.chars().find(|c| c.is_control() || *c == '/') {
+            Err(BadName::Contains(bad))
+        } else if text.starts_with('-') || text.trim() != text {
+            Err(BadName::Edge)
+        } else {
+            Ok(Self(text.into()))
+        }
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = BadName;
+
+    fn try_from(text: String) -> Result<Self, BadName> {
+        text.parse()
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let allowed = word.chars().count().div_ceil(3).max(2);
+    candidates
+        .into_iter()
+        .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
+        .filter(|(distance, _)| *distance <= allowed)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+/// How a parameter, property, step or output is spelled inside an environment variable's name.
+pub fn env_word(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_uppercase() } else { '_' }).collect()
+}

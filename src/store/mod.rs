@@ -1,0 +1,1 @@
+//! The journal, and sled above it.

@@ -1,0 +1,5 @@
+//! Real processes, sockets and disks.
+
+mod link;
+mod relay;
+mod runner;
