@@ -1,1 +1,68 @@
-//! entry
+//! What the journal holds. Variants are only ever added at the end.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::grant::Seat;
+use super::id::{BootId, Hash, PublicKey, RunId, RunnerId};
+use super::name::Name;
+use super::stream::{Position, Span, StreamId};
+use super::time::{Now, Period, SteadyTime, WallTime};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Entry {
+    /// When the entries after it were made or arrived.
+    Clock(Now),
+    Span(Span),
+    Blob {
+        hash: Hash,
+        bytes: Bytes,
+    },
+    Note(Note),
+}
+
+/// What a node must remember, and never sends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Note {
+    /// An agent started, and the kernel's boot clock read this.
+    Started {
+        boot: BootId,
+        uptime: Period,
+    },
+    /// The jobs started from here on belong to this runner.
+    Runner(RunnerId),
+    Invited {
+        secret: Hash,
+        seat: Seat,
+        expires: SteadyTime,
+    },
+    Redeemed {
+        secret: Hash,
+        key: PublicKey,
+    },
+    /// A peer had sent all it held of what bears on the records up to here, so they may be acted on.
+    Cleared {
+        stream: StreamId,
+        through: Position,
+    },
+    /// The schedule has dealt with every time up to this one.
+    Fired {
+        timetable: Timetable,
+        through: WallTime,
+    },
+    /// The wave has had enough successes, and its soak begins.
+    Soaking {
+        run: RunId,
+        wave: u32,
+    },
+    /// The operator says that the wall clock is right.
+    ClockTrusted,
+}
+
+/// A schedule's pattern in one time zone.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Timetable {
+    pub schedule: Name,
+    pub cron: String,
+    pub zone: String,
+}
