@@ -6,6 +6,12 @@ const MIB: usize = 1024 * KIB;
 pub const NAME_BYTES: usize = 128;
 /// One manifest or CSV file.
 pub const MANIFEST_BYTES: usize = 64 * MIB;
+/// Lists and mappings inside one another.
+pub const YAML_DEPTH: usize = 32;
+/// Keys, scalars, lists and mappings in one document.
+pub const YAML_NODES_PER_DOCUMENT: usize = 5_000_000;
+/// What the aliases of one manifest stand for, as if written out.
+pub const ALIAS_BYTES_PER_MANIFEST: usize = 64 * MIB;
 /// Definitions in one `apply` or `import`.
 pub const DOCUMENTS_PER_APPLY: usize = 500_000;
 /// One entry under `files`.
@@ -13,6 +19,8 @@ pub const FILE_BYTES: usize = 16 * MIB;
 /// All entries under `files` in one `apply`.
 pub const FILE_BYTES_PER_APPLY: usize = 128 * MIB;
 pub const FILES_PER_APPLY: usize = 10_000;
+/// Files in one `apply`, counted again for each task, workflow and step that lists them.
+pub const FILE_LISTINGS_PER_APPLY: usize = 1_000_000;
 pub const STEPS_PER_WORKFLOW: usize = 100_000;
 /// Levels in a tree of targets, the root included.
 pub const TARGET_DEPTH: usize = 1_000;
