@@ -1,0 +1,139 @@
+//! One document of a manifest: its kind and name, and the kinds that have only a few fields.
+
+use std::collections::BTreeMap;
+
+use super::fields::{Fields, Shape};
+use super::files::Folder;
+use super::job::{self, WorkingFolder};
+use super::problem::{Checked, Problem, Problems, did_you_mean, quote, size};
+use super::source::Span;
+use super::tree::Node;
+use super::{Places, value, variables, workflow};
+use crate::model::definition::{Definition, Document, Group, Kind, Missed, Schedule, Target, Task};
+use crate::model::fault::Spot;
+use crate::model::limits::BLOB_BYTES;
+
+const UNSUPPORTED_KINDS: &[&str] = &["service", "client", "scaleset"];
+const COMMON: &[&str] = &["kind", "name", "description", "active"];
+
+fn shape(kind: Kind) -> Shape {
+    match kind {
+        Kind::Target => Shape {
+            what: "a target",
+            fields: &[COMMON, &["type", "parent", "node", "properties"]],
+            unsupported: &[],
+        },
+        Kind::Group => Shape { what: "a group", fields: &[COMMON, &["members", "select"]], unsupported: &[] },
+        Kind::Task => Shape { what: "a task", fields: &[COMMON, job::FIELDS], unsupported: job::UNSUPPORTED },
+        Kind::Workflow => {
+            Shape { what: "a workflow", fields: &[COMMON, workflow::FIELDS], unsupported: job::UNSUPPORTED }
+        }
+        Kind::Schedule => Shape {
+            what: "a schedule",
+            fields: &[COMMON, &["cron", "workflow", "target", "group", "params", "missed"]],
+            unsupported: &["service", "scaleset", "capacity"],
+        },
+    }
+}
+
+/// What comes back is whole only if no problem was noted.
+pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Document, Places)> {
+    let kind = problems.keep(kind(node))?;
+    let fields = problems.keep(Fields::new(node, &shape(kind), problems))?;
+    let name = fields.require("name", |node| Ok((value::name(node)?, node.span)));
+    let active = fields.get("active", value::flag);
+
+    let mut spots = Vec::new();
+    let mut active_steps = BTreeMap::new();
+    let definition = match kind {
+        Kind::Target => Definition::Target(target(&fields, &mut spots)),
+        Kind::Group => Definition::Group(group(&fields, &mut spots)),
+        Kind::Task => Definition::Task(task(&fields, folder)),
+        Kind::Workflow => {
+            Definition::Workflow(workflow::read(&fields, folder, &mut spots, &mut active_steps))
+        }
+        Kind::Schedule => Definition::Schedule(schedule(&fields, &mut spots)?),
+    };
+    let (name, span) = name?;
+    // A target's fields are all bounded, and there may be very many targets.
+    if kind != Kind::Target && definition.to_bytes().len() > BLOB_BYTES {
+        let message = format!("this {kind} takes more than {} to store", size(BLOB_BYTES));
+        problems.add(Problem::new(span, message).hint("split it, or move long text into files"));
+    }
+    Some((Document { name, definition, active, active_steps }, Places { name: span, others: spots }))
+}
+
+fn kind(node: &Node) -> Checked<Kind> {
+    let kinds = Kind::ALL.map(Kind::as_str);
+    let listed = || format!("the kinds are {}", kinds.join(", "));
+    let entries = node.entries().map_err(|_| {
+        node.expected("a definition").hint("each document is a mapping with `kind:` and `name:`")
+    })?;
+    let Some(entry) = entries.iter().find(|entry| entry.key == "kind") else {
+        let misspelt = entries.iter().find_map(|entry| Some((entry, did_you_mean(&entry.key, ["kind"])?)));
+        let span = misspelt.as_ref().map(|(entry, _)| *entry).or(entries.first()).map(|entry| entry.key_span);
+        return Err(Problem::new(span.unwrap_or(node.span), "this document has no `kind`")
+            .hint(format!("{}; if this file is data, list it under `files`", listed()))
+            .maybe_hint(misspelt.map(|(_, hint)| hint)));
+    };
+    let text = entry.node.text()?;
+    Kind::ALL.into_iter().find(|kind| kind.as_str() == text).ok_or_else(|| {
+        if UNSUPPORTED_KINDS.contains(&text) {
+            Problem::new(entry.node.span, format!("the kind `{text}` is not supported by this version"))
+                .hint(listed())
+        } else {
+            Problem::new(entry.node.span, format!("unknown kind {}", quote(text)))
+                .hint(did_you_mean(text, kinds).unwrap_or_else(listed))
+        }
+    })
+}
+
+fn mark(spots: &mut Vec<(Spot, Span)>, fields: &Fields, keys: &[(&str, Spot)]) {
+    spots.extend(keys.iter().filter_map(|(key, spot)| Some((*spot, fields.node(key)?.span))));
+}
+
+fn target(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Target {
+    mark(spots, fields, &[("parent", Spot::Parent), ("node", Spot::Node)]);
+    Target {
+        kind: fields.require("type", value::label).unwrap_or_default(),
+        parent: fields.get("parent", value::name),
+        node: fields.get("node", value::name),
+        properties: variables::properties(fields),
+    }
+}
+
+fn group(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Group {
+    if fields.node("members").or(fields.node("select")).is_none() {
+        fields.missing("`members` or `select`");
+    }
+    spots.extend(fields.items("members").enumerate().map(|(index, item)| (Spot::Member(index), item.span)));
+    Group { members: fields.list("members", value::name), select: fields.get("select", value::selector) }
+}
+
+fn task(fields: &Fields, folder: &mut Folder) -> Task {
+    if !fields.at_most_one(&["run", "command"]) {
+        fields.missing("`run` or `command`");
+    }
+    let mut working = WorkingFolder::new(folder);
+    let mut task = working.job(fields);
+    working.check_programs(task.files.iter_mut(), fields.problems);
+    task
+}
+
+fn schedule(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Option<Schedule> {
+    const MISSED: &[(&str, Missed)] =
+        &[("skip", Missed::Skip), ("latest", Missed::Latest), ("all", Missed::All)];
+    mark(spots, fields, &[("workflow", Spot::Workflow), ("params", Spot::Params)]);
+    mark(spots, fields, &[("target", Spot::Roots), ("group", Spot::Roots)]);
+    fields.at_most_one(&["target", "group"]);
+    let cron = fields.require("cron", value::cron);
+    let workflow = fields.require("workflow", value::name);
+    Some(Schedule {
+        target: fields.get("target", value::name),
+        group: fields.get("group", value::name),
+        params: variables::given_params(fields),
+        missed: fields.get("missed", |node| value::choice(node, MISSED)).unwrap_or_default(),
+        cron: cron?,
+        workflow: workflow?,
+    })
+}
