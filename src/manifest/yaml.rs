@@ -218,7 +218,23 @@ impl<'a> Documents<'a> {
             }
             _ => "check the indentation, quotes and brackets here and just above",
         };
-        Problem::new(span, format!("this is not valid YAML: {}", error.info())).hint(hint)
+        let through_line = text[line_start..].find(['\n', '\r']).map_or(text.len(), |end| line_start + end);
+        Problem::new(span, format!("this is not valid YAML: {}", error.info()))
+            .hint(hint)
+            .maybe_hint(text[..through_line].lines().rev().take(4).find_map(pasted))
+    }
+}
+
+/// What a line brought along from a web page or another format. The parser may trip only a few lines on.
+fn pasted(line: &str) -> Option<&'static str> {
+    if line.starts_with("```") {
+        Some("remove the Markdown fence, the lines that start with ```")
+    } else if line.trim_start().starts_with("//") {
+        Some("`//` does not start a comment; use `#`")
+    } else if line.contains('\u{a0}') {
+        Some("replace the no-break space (U+00A0), here or just above, with a plain space")
+    } else {
+        None
     }
 }
 

@@ -257,6 +257,9 @@ fn bad_text() {
         "kind: task\nname: *a\n",
         "kind: task\nenv: &a {A: *a}\n",
         "just words",
+        "```yaml\nkind: task\n```\n",
+        "kind:\u{a0}task\nname: a\n",
+        "// A task\n{\n  \"kind\": \"task\"\n}\n",
     ]);
     assert_snapshot!(cases + &refused(b"kind: task\nname: bl\xe5\n") + &refused(utf16("kind: task")));
 }
