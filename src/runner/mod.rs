@@ -1,3 +1,24 @@
 //! The process that owns jobs, and all that is particular to an operating system.
+//!
+//! `serve` is that process. An agent reaches it with `attach`, and a job with `inside`. proto/runner.md states
+//! what it guarantees.
 
+mod attach;
+mod folder;
+pub mod framing;
+pub mod inside;
+mod mark;
+mod process;
 pub mod protocol;
+mod sender;
+mod server;
+pub mod socket;
+mod sweep;
+pub mod system;
+
+pub use attach::{Attachment, Receiver, attach, attach_with};
+pub use folder::{Folder, exited_empty};
+pub use mark::process_id;
+pub use sender::Sender;
+pub use server::serve;
+pub use sweep::sweep;

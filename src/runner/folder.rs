@@ -1,0 +1,71 @@
+//! Where the runner and its jobs keep things in a node's data folder.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::model::id::{RunId, RunnerId};
+use crate::model::job::JobId;
+
+/// More than one, because an agent may start a runner and die before it has asked about the one before.
+const EMPTY_EXITS_KEPT: usize = 16;
+
+#[derive(Clone, Debug)]
+pub struct Folder {
+    data: PathBuf,
+}
+
+impl Folder {
+    /// Paths are made absolute, since the runner and its jobs work in other folders.
+    pub fn new(data: PathBuf) -> Self {
+        Self { data: std::path::absolute(&data).unwrap_or(data) }
+    }
+
+    /// The working folder that a run's jobs share. The runner creates it whenever a job needs it.
+    pub fn work(&self, run: RunId) -> PathBuf {
+        self.data.join(format!("work/{run}"))
+    }
+
+    pub fn logs(&self, run: RunId) -> PathBuf {
+        self.data.join(format!("logs/{run}"))
+    }
+
+    /// It exists only once the job has printed something.
+    pub fn log(&self, job: JobId) -> PathBuf {
+        self.logs(job.run).join(format!("{}.{}.log", job.ordinal, job.number))
+    }
+
+    pub(super) fn data(&self) -> &Path {
+        &self.data
+    }
+
+    /// The runner's own files.
+    pub(super) fn home(&self) -> PathBuf {
+        self.data.join("runner")
+    }
+
+    pub(super) fn socket(&self) -> PathBuf {
+        self.home().join("socket")
+    }
+
+    fn empty_exits(&self) -> PathBuf {
+        self.home().join("exited-empty")
+    }
+
+    /// Not synced: losing it only turns "never started" into "not known".
+    pub(super) fn record_empty_exit(&self, id: RunnerId) -> io::Result<()> {
+        let path = self.empty_exits();
+        let earlier = fs::read_to_string(&path).unwrap_or_default();
+        let newest = id.0.to_string();
+        let kept: Vec<_> =
+            [newest.as_str()].into_iter().chain(earlier.lines()).take(EMPTY_EXITS_KEPT).collect();
+        let draft = path.with_extension("new");
+        fs::write(&draft, kept.join("\n"))?;
+        fs::rename(draft, path)
+    }
+}
+
+/// Whether that runner exited with no job and no uncollected result, so that a job it never reported was
+/// never started. Ask after `attach` has returned another runner.
+pub fn exited_empty(folder: &Folder, id: RunnerId) -> bool {
+    fs::read_to_string(folder.empty_exits()).is_ok_and(|ids| ids.lines().any(|line| line.parse() == Ok(id.0)))
+}

@@ -1,0 +1,226 @@
+//! One job, from its first process until its last is dead.
+
+use std::collections::HashSet;
+use std::io::{PipeReader, PipeWriter};
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::fs::{OFlags, fcntl_setfl};
+use rustix::process::{Pid, WaitStatus};
+use uuid::Uuid;
+
+use super::launch::Launcher;
+use super::log::Log;
+use super::{home, outputs};
+use crate::model::job::{Exit, Job, JobId, JobResult, Question};
+use crate::runner::Folder;
+use crate::runner::inside::TOKEN_VARIABLE;
+use crate::runner::mark::{self, Mark};
+use crate::runner::process::{Process, Status, with_descendants};
+use crate::runner::protocol::Settings;
+use crate::runner::system::since_boot;
+
+/// The most that a pipe holds, unless a privileged job enlarges it. Reading at the end stops there, since a
+/// process outside the job may have been handed the pipe.
+const PIPE_BYTES: usize = 1024 * 1024;
+
+pub struct Live {
+    pub id: JobId,
+    pub main: Pid,
+    pub token: Uuid,
+    pub started: Duration,
+    pub pipe: PipeReader,
+    pub question: Option<Question>,
+    /// Held so that the job's exit wakes the runner once, and not first for the pipe's end.
+    _writing_end: PipeWriter,
+    log: Log,
+    outputs: PathBuf,
+    last_heard: Duration,
+    timeout: Option<Duration>,
+    heartbeat: Option<Duration>,
+    grace: Duration,
+    /// Why the runner is ending it, if its main process was alive then.
+    verdict: Option<Exit>,
+    /// How the main process ended, once it is reaped.
+    status: Option<Exit>,
+    phase: Phase,
+}
+
+enum Phase {
+    Running,
+    Terminating { kill_at: Duration, told: HashSet<Process> },
+    Killing { complained: bool },
+}
+
+impl Live {
+    pub fn start(
+        job: &Job,
+        mark: Mark,
+        launcher: &Launcher,
+        folder: &Folder,
+        settings: &Settings,
+    ) -> Result<Self, String> {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(|error| format!("cannot make the job's token: {error}"))?;
+        let token = Uuid::from_bytes(random);
+        let (pipe, writing_end) = std::io::pipe()
+            .and_then(|ends| Ok(fcntl_setfl(&ends.0, OFlags::NONBLOCK).map(|()| ends)?))
+            .map_err(|error| format!("cannot make a pipe for the job's output: {error}"))?;
+        let outputs = home::outputs(folder).join(job.id.to_string());
+        let (mark_text, token_text) = (mark.to_string(), token.to_string());
+        let own = [
+            ("OUTSTATION_OUTPUT", outputs.as_os_str()),
+            (mark::VARIABLE, mark_text.as_ref()),
+            (TOKEN_VARIABLE, token_text.as_ref()),
+        ];
+        mark.pass_on();
+        let main = launcher.launch(job, &own, writing_end.as_fd())?;
+        let started = since_boot();
+        Ok(Self {
+            id: job.id,
+            main,
+            token,
+            started,
+            pipe,
+            question: None,
+            _writing_end: writing_end,
+            log: Log::new(folder.log(job.id), settings.output_bytes),
+            outputs,
+            last_heard: started,
+            timeout: job.timeout.map(Into::into),
+            heartbeat: job.heartbeat.map(Into::into),
+            grace: settings.grace.into(),
+            verdict: None,
+            status: None,
+            phase: Phase::Running,
+        })
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.phase, Phase::Running)
+    }
+
+    pub fn hear(&mut self) {
+        self.last_heard = since_boot();
+    }
+
+    /// Reads once, so that no job can starve the others, and returns the count of bytes.
+    pub fn read_output(&mut self, buffer: &mut [u8]) -> usize {
+        let length = rustix::io::read(&self.pipe, &mut *buffer).unwrap_or(0);
+        if length > 0 {
+            self.log.append(&buffer[..length]);
+            self.hear();
+        }
+        length
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        match self.phase {
+            Phase::Running => self.limit().map(|(deadline, _)| deadline),
+            Phase::Terminating { kill_at, .. } => Some(kill_at),
+            Phase::Killing { .. } => None,
+        }
+    }
+
+    /// Moves on to the next phase, its deadline having passed.
+    pub fn expire(&mut self) {
+        if !self.is_running() {
+            self.phase = Phase::Killing { complained: false };
+        } else if let Some((_, verdict)) = self.limit() {
+            self.end(verdict);
+        }
+    }
+
+    /// Begins to end a running job. One that has exited by itself keeps its own status.
+    pub fn end(&mut self, verdict: Exit) {
+        if self.is_running() {
+            self.verdict = Some(verdict);
+            self.start_grace();
+        }
+    }
+
+    /// Takes note of a child's exit, if it is this job's main process.
+    pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
+        if pid != self.main || self.status.is_some() {
+            return;
+        }
+        self.status = match status.terminating_signal() {
+            Some(signal) => Some(Exit::Signal(signal)),
+            None => status.exit_status().map(|code| Exit::Code(code as u8)),
+        };
+        if self.is_running() {
+            self.start_grace();
+        }
+    }
+
+    /// Signals the trees under these children of the runner, as the phase requires.
+    pub fn signal(&mut self, roots: &[Pid]) {
+        let roots = roots.iter().filter_map(|pid| Some(Status::of(*pid)?.process));
+        match &mut self.phase {
+            Phase::Running => {}
+            Phase::Terminating { told, .. } => {
+                // What a told process starts in order to clean up is left alone while that process lives.
+                let tree = with_descendants(roots.filter(|root| !told.contains(root)));
+                // Checked at the last moment before the first signal.
+                if told.is_empty()
+                    && (self.status.is_some() || Status::of(self.main).is_some_and(|main| main.exiting))
+                {
+                    self.verdict = None;
+                }
+                for process in tree.into_iter().filter(|process| told.insert(*process)) {
+                    // A refusal is reported if it comes to killing.
+                    let _ = process.terminate();
+                }
+            }
+            Phase::Killing { complained } => {
+                for process in with_descendants(roots) {
+                    if let Err(error) = process.kill()
+                        && !std::mem::replace(complained, true)
+                    {
+                        let pid = process.pid;
+                        self.log.append(
+                            format!(
+                                "\n[outstation: waiting for process {pid}, which cannot be killed: {error}]\n"
+                            )
+                            .as_bytes(),
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    /// The result, once no process is left.
+    pub fn finish(mut self, buffer: &mut [u8]) -> JobResult {
+        let mut drained = 0;
+        while drained < PIPE_BYTES
+            && let length @ 1.. = self.read_output(buffer)
+        {
+            drained += length;
+        }
+        let signalled = !matches!(&self.phase, Phase::Terminating { told, .. } if told.is_empty());
+        let exit = self.verdict.filter(|_| signalled).or(self.status).unwrap_or(Exit::Vanished);
+        let tail = self.log.finish();
+        let tail = if exit == Exit::Code(0) { String::new() } else { tail };
+        JobResult {
+            id: self.id,
+            exit,
+            outputs: outputs::collect(&self.outputs),
+            tail,
+            question: self.question,
+        }
+    }
+
+    fn start_grace(&mut self) {
+        self.phase =
+            Phase::Terminating { kill_at: since_boot().saturating_add(self.grace), told: HashSet::new() };
+    }
+
+    /// The first limit that a running job will pass, and what that makes it.
+    fn limit(&self) -> Option<(Duration, Exit)> {
+        let timeout = self.timeout.map(|period| (self.started.saturating_add(period), Exit::TimedOut));
+        let silence = self.heartbeat.map(|period| (self.last_heard.saturating_add(period), Exit::Silent));
+        timeout.into_iter().chain(silence).min_by_key(|(deadline, _)| *deadline)
+    }
+}

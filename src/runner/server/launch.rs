@@ -1,0 +1,137 @@
+//! From a job's description to its first process, or to the reason why there is none.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, OsStr, OsString};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
+use rustix::process::Pid;
+
+use super::spawn::spawn;
+use crate::model::job::Job;
+use crate::runner::Folder;
+
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A program that was just written stays busy until each process that was forked meanwhile has called `exec`.
+const BUSY_PAUSES_MILLIS: [u64; 5] = [1, 4, 15, 60, 170];
+
+/// What all jobs start from.
+pub struct Launcher {
+    folder: Folder,
+    bin: OsString,
+    /// Each name with its `NAME=value`, encoded once for all jobs.
+    shared: BTreeMap<OsString, CString>,
+    shared_path: OsString,
+}
+
+impl Launcher {
+    pub fn new(folder: Folder, bin: OsString) -> Self {
+        Self { folder, bin, shared: BTreeMap::new(), shared_path: OsString::new() }
+    }
+
+    pub fn share(&mut self, env: &[(OsString, OsString)]) {
+        self.shared =
+            env.iter().filter_map(|(name, value)| Some((name.clone(), entry(name, value).ok()?))).collect();
+        self.shared_path =
+            env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone()).unwrap_or_default();
+    }
+
+    /// `own` is set on top of the job's environment. An error is a sentence for the user.
+    pub fn launch(&self, job: &Job, own: &[(&str, &OsStr)], output: BorrowedFd<'_>) -> Result<Pid, String> {
+        let name = job.command.first().ok_or("the command is empty")?;
+        let dir = self.working_folder(job)?;
+
+        let mut variables: BTreeMap<&OsStr, &OsStr> =
+            job.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
+        let given_path = variables.get(OsStr::new("PATH")).copied().unwrap_or(&self.shared_path);
+        let given_path = if given_path.is_empty() { DEFAULT_PATH.as_ref() } else { given_path };
+        let path = [&self.bin, given_path].join(OsStr::new(":"));
+        let own = own.iter().copied().chain([("PATH", path.as_os_str()), ("PWD", dir.as_os_str())]);
+        variables.extend(own.map(|(name, value)| (OsStr::new(name), value)));
+        let entries =
+            variables.iter().map(|(name, value)| entry(name, value)).collect::<Result<Vec<_>, _>>()?;
+        let shared = self.shared.iter().filter(|(name, _)| !variables.contains_key(name.as_os_str()));
+        let environment: Vec<&CStr> =
+            shared.map(|(_, entry)| entry).chain(&entries).map(AsRef::as_ref).collect();
+
+        let program = find_program(name, &path, &dir).ok_or_else(|| {
+            format!(
+                "cannot find the program `{name}` in PATH ({}); install it, or give its path",
+                given_path.display()
+            )
+        })?;
+        let arguments = job.command.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let arguments: Vec<&CStr> = arguments.iter().map(AsRef::as_ref).collect();
+        let (c_program, c_dir) = (c_string(&program)?, c_string(&dir)?);
+
+        let mut pauses = BUSY_PAUSES_MILLIS.into_iter();
+        loop {
+            let error = match spawn(&c_program, &arguments, &environment, &c_dir, output) {
+                Ok(pid) => return Ok(pid),
+                Err(error) => error,
+            };
+            match pauses.next().filter(|_| error.kind() == io::ErrorKind::ExecutableFileBusy) {
+                Some(pause) => std::thread::sleep(Duration::from_millis(pause)),
+                None => return Err(explain(&error, name, &dir.join(program), &dir)),
+            }
+        }
+    }
+
+    fn working_folder(&self, job: &Job) -> Result<PathBuf, String> {
+        if let Some(dir) = job.dir.as_ref().filter(|dir| dir.starts_with('/')) {
+            return Ok(dir.into());
+        }
+        let mut work = self.folder.work(job.id.run);
+        if !work.is_dir() {
+            fs::create_dir_all(&work)
+                .map_err(|error| format!("cannot create the working folder {}: {error}", work.display()))?;
+        }
+        work.extend(&job.dir);
+        Ok(work)
+    }
+}
+
+fn entry(name: &OsStr, value: &OsStr) -> Result<CString, String> {
+    if name.is_empty() || name.as_bytes().contains(&b'=') {
+        return Err(format!("{name:?} cannot be the name of an environment variable"));
+    }
+    CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
+        .map_err(|_| format!("the environment variable {name:?} holds a NUL byte; remove it"))
+}
+
+fn c_string(text: impl AsRef<OsStr>) -> Result<CString, String> {
+    CString::new(text.as_ref().as_bytes())
+        .map_err(|_| "the command or its folder holds a NUL byte; remove it".into())
+}
+
+fn find_program(name: &str, path: &OsStr, dir: &Path) -> Option<PathBuf> {
+    if name.contains('/') {
+        return Some(name.into());
+    }
+    std::env::split_paths(path)
+        .map(|entry| dir.join(entry).join(name))
+        .find(|candidate| access(candidate, Access::EXEC_OK).is_ok() && candidate.is_file())
+}
+
+/// `posix_spawn` gives one error number, whichever of its steps failed.
+fn explain(error: &io::Error, name: &str, program: &Path, dir: &Path) -> String {
+    if let Err(error) = fs::metadata(dir.join(".")) {
+        return format!("cannot enter the folder {}: {error}", dir.display());
+    }
+    let cause = match Errno::from_io_error(error) {
+        Some(Errno::NOENT) if program.exists() => {
+            "its interpreter is missing; check its #! line, which must not end in a carriage return"
+        }
+        Some(Errno::NOENT) => "there is no such file",
+        Some(Errno::ACCESS) => "permission denied; check that it is an executable file",
+        Some(Errno::NOEXEC) => "it is not a program for this machine; a script needs a #! line",
+        Some(Errno::TOOBIG) => "its arguments and environment are too long; pass large values in a file",
+        _ => &error.to_string(),
+    };
+    format!("cannot start `{name}`: {cause}")
+}
