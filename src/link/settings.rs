@@ -1,0 +1,95 @@
+//! What quinn is told. proto/link.md gives the reason for each value.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ed25519_dalek::SigningKey;
+use quinn::crypto::{CryptoError, HmacKey};
+use quinn::{AckFrequencyConfig, ConnectionId, ConnectionIdGenerator, EndpointConfig, TransportConfig};
+
+use super::congestion::{Flight, Metered};
+
+/// QUIC's least datagram, which fits a 1,280-byte tunnel over IPv6 too.
+pub const PACKET_BYTES: u16 = 1200;
+const INITIAL_ROUND_TRIP: Duration = Duration::from_secs(2);
+const CONNECTION_ID_BYTES: usize = 6;
+const MIN_RESET_INTERVAL: Duration = Duration::from_millis(1);
+const PACKETS_PER_ACK: u32 = 4;
+const MAX_ACK_DELAY: Duration = Duration::from_millis(200);
+const PROBE_BUFFER_BYTES: usize = 256;
+
+const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+pub const BULK_STREAMS: u32 = 4;
+/// More than all streams can hold, so that unread bulk items never hold up frames.
+pub const TRUSTED_WINDOW_BYTES: u32 = (BULK_STREAMS + 2) * STREAM_WINDOW_BYTES;
+
+pub fn endpoint(key: &SigningKey) -> EndpointConfig {
+    let reset_key = blake3::derive_key("outstation link stateless reset", key.as_bytes());
+    let mut config = EndpointConfig::new(Arc::new(ResetKey(reset_key)));
+    config.cid_generator(|| Box::new(RandomIds)).min_reset_interval(MIN_RESET_INTERVAL);
+    config
+}
+
+/// The settings of one connection, and the record that it will keep of its packets in flight.
+pub fn transport(side: quinn::Side) -> (Arc<TransportConfig>, Arc<Flight>) {
+    let flight = Arc::new(Flight::new());
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold((PACKETS_PER_ACK - 1).into()).max_ack_delay(Some(MAX_ACK_DELAY));
+    let mut config = TransportConfig::default();
+    config
+        .initial_rtt(INITIAL_ROUND_TRIP)
+        .initial_mtu(PACKET_BYTES)
+        .mtu_discovery_config(None)
+        // The liveness task decides when a connection is dead.
+        .max_idle_timeout(None)
+        .ack_frequency_config(Some(acks))
+        .congestion_controller_factory(Arc::new(Metered(flight.clone())))
+        .max_concurrent_bidi_streams(u32::from(side.is_server()).into())
+        .max_concurrent_uni_streams(0u32.into())
+        .receive_window(STRANGER_WINDOW_BYTES.into())
+        .stream_receive_window(STREAM_WINDOW_BYTES.into())
+        // Bulk items go one after another, so that a short contact completes some of them.
+        .send_fairness(false)
+        .datagram_receive_buffer_size(Some(PROBE_BUFFER_BYTES))
+        .datagram_send_buffer_size(PROBE_BUFFER_BYTES);
+    (Arc::new(config), flight)
+}
+
+/// The same after a restart, so that a node can reset the connections that it has forgotten.
+struct ResetKey([u8; 32]);
+
+impl HmacKey for ResetKey {
+    fn sign(&self, data: &[u8], signature: &mut [u8]) {
+        signature.copy_from_slice(blake3::keyed_hash(&self.0, data).as_bytes());
+    }
+
+    fn signature_len(&self) -> usize {
+        blake3::OUT_LEN
+    }
+
+    fn verify(&self, data: &[u8], signature: &[u8]) -> Result<(), CryptoError> {
+        (blake3::keyed_hash(&self.0, data) == *signature).then_some(()).ok_or(CryptoError)
+    }
+}
+
+/// Unlike quinn's default, these need no key to be recognised after a restart: every id is valid.
+struct RandomIds;
+
+impl ConnectionIdGenerator for RandomIds {
+    fn generate_cid(&mut self) -> ConnectionId {
+        ConnectionId::new(&random().to_le_bytes()[..CONNECTION_ID_BYTES])
+    }
+
+    fn cid_len(&self) -> usize {
+        CONNECTION_ID_BYTES
+    }
+
+    fn cid_lifetime(&self) -> Option<Duration> {
+        None
+    }
+}
+
+pub fn random() -> u64 {
+    getrandom::u64().expect("the kernel provides random numbers")
+}
