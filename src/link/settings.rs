@@ -15,7 +15,6 @@ const INITIAL_ROUND_TRIP: Duration = Duration::from_secs(2);
 const CONNECTION_ID_BYTES: usize = 6;
 const MIN_RESET_INTERVAL: Duration = Duration::from_millis(1);
 const PACKETS_PER_ACK: u32 = 4;
-const MAX_ACK_DELAY: Duration = Duration::from_millis(200);
 const PROBE_BUFFER_BYTES: usize = 256;
 
 const STRANGER_WINDOW_BYTES: u32 = 16 << 10;
@@ -35,7 +34,8 @@ pub fn endpoint(key: &SigningKey) -> EndpointConfig {
 pub fn transport(side: quinn::Side) -> (Arc<TransportConfig>, Arc<Flight>) {
     let flight = Arc::new(Flight::new());
     let mut acks = AckFrequencyConfig::default();
-    acks.ack_eliciting_threshold((PACKETS_PER_ACK - 1).into()).max_ack_delay(Some(MAX_ACK_DELAY));
+    // The delay stays at 25 ms: quinn renegotiates a longer one whenever the round trip drifts.
+    acks.ack_eliciting_threshold((PACKETS_PER_ACK - 1).into());
     let mut config = TransportConfig::default();
     config
         .initial_rtt(INITIAL_ROUND_TRIP)
