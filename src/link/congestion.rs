@@ -15,8 +15,8 @@ const MIN_WINDOW_BYTES: u64 = 5 * PACKET_BYTES as u64;
 /// The window stops growing when packets queue for this long on the path.
 const MAX_QUEUE_DELAY: Duration = Duration::from_secs(1);
 /// quinn holds acknowledgements back behind a full window, so two peers that both fill theirs would wait for each
-/// other. One that has been quiet for this fraction of a round trip may therefore send one packet more.
-const QUIET_ROUND_TRIP_DIVISOR: u32 = 4;
+/// other. One that has been quiet for this fraction of the least round trip may therefore send one packet more.
+const QUIET_ROUND_TRIP_DIVISOR: u32 = 3;
 const MIN_QUIET: Duration = Duration::from_millis(5);
 
 /// What one connection has sent and had answered.
@@ -105,7 +105,7 @@ impl Controller for MeteredCubic {
     }
 
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, app_limited: bool, rtt: &RttEstimator) {
-        self.quiet = (rtt.get() / QUIET_ROUND_TRIP_DIVISOR).max(MIN_QUIET);
+        self.quiet = (rtt.min() / QUIET_ROUND_TRIP_DIVISOR).max(MIN_QUIET);
         let queueing = now.saturating_duration_since(sent) > rtt.min() + MAX_QUEUE_DELAY;
         self.cubic.on_ack(now, sent, bytes, app_limited || queueing, rtt);
     }
