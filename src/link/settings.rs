@@ -49,8 +49,8 @@ pub fn transport(side: quinn::Side) -> (Arc<TransportConfig>, Arc<Flight>) {
         .max_concurrent_uni_streams(0u32.into())
         .receive_window(STRANGER_WINDOW_BYTES.into())
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
-        // Bulk items go one after another, so that a short contact completes some of them.
-        .send_fairness(false)
+        // Without this, quinn stays with the stream that it has begun, whatever the priorities.
+        .send_fairness(true)
         .datagram_receive_buffer_size(Some(PROBE_BUFFER_BYTES))
         .datagram_send_buffer_size(PROBE_BUFFER_BYTES);
     (Arc::new(config), flight)
