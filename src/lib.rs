@@ -2,6 +2,7 @@
 //!
 //! docs/architecture.md maps these modules. The library serves the binary and its tests, and is no stable API.
 
+pub mod engine;
 pub mod link;
 pub mod manifest;
 pub mod model;

@@ -45,10 +45,10 @@ pub enum Note {
         stream: StreamId,
         through: Position,
     },
-    /// The schedule has dealt with every time up to this one.
+    /// The schedule has dealt with every time up to this one. Absent: it is gone.
     Fired {
         timetable: Timetable,
-        through: WallTime,
+        through: Option<WallTime>,
     },
     /// The wave has had enough successes, and its soak begins.
     Soaking {

@@ -1,0 +1,212 @@
+//! `apply`, `delete`, `enable` and `disable`.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::check::check;
+use super::{Edition, NODE_TYPE};
+use crate::engine::{Node, Refusal, payload};
+use crate::model::definition::{Definition, Document, Kind};
+use crate::model::edit::{Edit, Namespace, Part, Subject, Value, Version};
+use crate::model::fault::Fault;
+use crate::model::grant::Scope;
+use crate::model::id::Hash;
+use crate::model::name::Name;
+use crate::model::record::{Payload, Record};
+use crate::model::stream::Audience;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Created,
+    Updated,
+    Unchanged,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub kind: Kind,
+    pub name: Name,
+    pub change: Change,
+    /// The sites whose own edit this replaces.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces_edits_at: Vec<Name>,
+}
+
+impl Node {
+    /// All of it or nothing. The inner error is a bad manifest.
+    pub fn handle_apply(
+        &mut self,
+        mut documents: Vec<Document>,
+        files: Vec<Bytes>,
+        dry_run: bool,
+    ) -> Result<Result<Vec<Applied>, Vec<Fault>>, Refusal> {
+        let scope = self.known.commands()?;
+        documents.iter_mut().for_each(|document| self.fill_in_this_node(document));
+        let sent: BTreeSet<Hash> = files.iter().map(|bytes| Hash::of(bytes)).collect();
+        let faults = check(&self.known, &documents, &sent);
+        if !faults.is_empty() {
+            return Ok(Err(faults));
+        }
+        let (mut blobs, mut edits, mut applied) = (files, Vec::new(), Vec::with_capacity(documents.len()));
+        for Document { name, definition, active, active_steps } in documents {
+            let (kind, before) = (definition.kind(), edits.len());
+            let subject = Subject::definition(kind.into(), &name);
+            let existed = self.known.catalog.definition(kind.into(), &name, &scope).is_some();
+            let body = if subject.namespace == Namespace::Work {
+                let bytes = Bytes::from(definition.to_bytes());
+                blobs.push(bytes.clone());
+                Payload::Blob(Hash::of(&bytes))
+            } else {
+                payload(definition.to_bytes(), &mut blobs)
+            };
+            let overriding =
+                self.known.catalog.sites_overriding(&subject).into_iter().filter(|_| scope == Scope::Fleet);
+            let mut replaces_edits_at: Vec<Name> = overriding.cloned().collect();
+            edits.extend(self.edit(subject, Value::Defined { kind, body }, &scope));
+            replaces_edits_at.retain(|_| edits.len() > before);
+
+            let mut switches = self.declared_switches(kind.into(), &name, &scope);
+            let declared = active.map(|on| (Subject::active(kind.into(), &name), on)).into_iter();
+            for (subject, on) in
+                declared.chain(active_steps.iter().map(|(step, on)| (Subject::step_active(&name, step), *on)))
+            {
+                switches.remove(&subject);
+                edits.extend(self.edit(subject, Value::Switch { on, declared: true }, &scope));
+            }
+            edits
+                .extend(switches.into_iter().filter_map(|subject| self.edit(subject, Value::Absent, &scope)));
+            let change = match (existed, edits.len() > before) {
+                (false, _) => Change::Created,
+                (true, true) => Change::Updated,
+                (true, false) => Change::Unchanged,
+            };
+            applied.push(Applied { kind, name, change, replaces_edits_at });
+        }
+        if !dry_run {
+            blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
+            self.write_edits(edits, &scope);
+        }
+        Ok(Ok(applied))
+    }
+
+    fn fill_in_this_node(&self, Document { name, definition, .. }: &mut Document) {
+        let me = &self.known.me.seat.name;
+        match definition {
+            Definition::Target(target) if target.node.is_none() => {
+                if target.kind == NODE_TYPE || self.known.members.named(name.as_str()).is_some() {
+                    target.node = Some(name.clone());
+                } else if target.parent.is_none() {
+                    target.node = Some(me.clone());
+                }
+            }
+            Definition::Schedule(schedule) if schedule.target.is_none() && schedule.group.is_none() => {
+                schedule.target = Some(me.clone());
+            }
+            _ => {}
+        }
+    }
+
+    fn parts(
+        &self,
+        namespace: Namespace,
+        name: &Name,
+        scope: &Scope,
+    ) -> impl Iterator<Item = (&Subject, Option<&Edition>)> {
+        let from = self.known.catalog.histories.range(Subject::definition(namespace, name)..);
+        let own =
+            from.take_while(move |(subject, _)| subject.namespace == namespace && subject.name == *name);
+        own.map(move |(subject, history)| (subject, history.seen_from(scope)))
+    }
+
+    fn declared_switches(&self, namespace: Namespace, name: &Name, scope: &Scope) -> BTreeSet<Subject> {
+        let declared = |edition: &Edition| matches!(edition.value, Value::Switch { declared: true, .. });
+        self.parts(namespace, name, scope)
+            .filter(|(_, it)| it.is_some_and(declared))
+            .map(|(subject, _)| subject.clone())
+            .collect()
+    }
+
+    /// An edit that replaces all that this node has seen, unless the subject has this value and no conflict.
+    fn edit(&self, subject: Subject, value: Value, scope: &Scope) -> Option<Edit> {
+        let history = self.known.catalog.histories.get(&subject);
+        let current = history.and_then(|history| history.seen_from(scope)).map(|edition| &edition.value);
+        let settled = history.is_none_or(|history| history.conflict(scope).is_none());
+        (current != Some(&value) || !settled).then(|| self.overriding_edit(subject, value, scope))
+    }
+
+    fn overriding_edit(&self, subject: Subject, value: Value, scope: &Scope) -> Edit {
+        let seen = self.known.catalog.histories.get(&subject).into_iter().flat_map(|history| history.all());
+        let replaced = seen.filter(|edition| edition.scope.covers(scope) || scope.covers(&edition.scope));
+        Edit {
+            version: Version::after(replaced.map(|edition| &edition.version), self.incarnation),
+            subject,
+            value,
+        }
+    }
+
+    fn write_edits(&mut self, edits: Vec<Edit>, scope: &Scope) {
+        for edit in edits {
+            let audience = match (scope, edit.subject.namespace) {
+                (Scope::Site(site), _) => Audience::Orders(site.clone()),
+                (Scope::Fleet, Namespace::Work) => Audience::Fleet,
+                (Scope::Fleet, _) => Audience::Hubs,
+            };
+            self.write(audience, Record::Edit(edit));
+        }
+    }
+
+    /// Refuses while something else names it. Runs that have started keep their pinned versions.
+    pub fn handle_delete(&mut self, kind: Kind, name: &Name) -> Result<(), Refusal> {
+        let scope = self.known.commands()?;
+        self.known.check_commands(kind, name)?;
+        if kind == Kind::Target
+            && self.known.members.named(name.as_str()).is_some()
+            && self.parts(kind.into(), name, &scope).next().is_none()
+        {
+            return Err(Refusal::new(format!("`{name}` is a node, and so always a target")));
+        }
+        if let Some((user_kind, user)) = super::check::first_user(&self.known, kind, name) {
+            let refusal = Refusal::new(format!("the {user_kind} `{user}` still names the {kind} `{name}`"));
+            return Err(refusal.hint(format!("change or delete `{user}` first")));
+        }
+        let subjects = self.parts(kind.into(), name, &scope).map(|(subject, _)| subject.clone());
+        let edits = subjects.map(|subject| self.overriding_edit(subject, Value::Absent, &scope)).collect();
+        self.write_edits(edits, &scope);
+        Ok(())
+    }
+
+    /// With a step, `name` is its workflow.
+    pub fn handle_switch(
+        &mut self,
+        kind: Kind,
+        name: &Name,
+        step: Option<Name>,
+        on: bool,
+    ) -> Result<(), Refusal> {
+        let scope = self.known.commands()?;
+        self.known.check_commands(kind, name)?;
+        if let (Some(step), Some(Definition::Workflow(workflow))) =
+            (&step, self.known.defined(kind.into(), name))
+            && !workflow.steps.iter().any(|known| known.name == *step)
+        {
+            let steps = workflow.steps.iter().map(|step| step.name.as_str());
+            return Err(Refusal::unknown(
+                "step",
+                step.as_str(),
+                steps,
+                "`outstation get workflow NAME` lists the steps",
+            ));
+        }
+        let subject = Subject {
+            namespace: kind.into(),
+            name: name.clone(),
+            part: step.map_or(Part::Active, Part::StepActive),
+        };
+        let edit = self.overriding_edit(subject, Value::Switch { on, declared: false }, &scope);
+        self.write_edits(vec![edit], &scope);
+        Ok(())
+    }
+}

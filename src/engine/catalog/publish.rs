@@ -1,0 +1,159 @@
+//! A hub gives each site as much of the targets, groups and schedules as that site needs, and no more.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Catalog, Edition, History, Inventory, digest};
+use crate::engine::{Known, Node};
+use crate::model::definition::{Definition, Group, Kind};
+use crate::model::edit::{Edit, Namespace, Part, SiteCopy, Subject, Value};
+use crate::model::name::Name;
+use crate::model::record::Record;
+use crate::model::stream::Audience;
+
+impl Catalog {
+    pub(super) fn is_published(&self, target: &Name, site: &Name) -> bool {
+        let history = self.histories.get(&Subject::definition(Namespace::Target, target));
+        history
+            .is_some_and(|history| history.published.iter().any(|copy| copy.site == *site && !copy.withdrawn))
+    }
+}
+
+/// Which sites need what. A site of hubs alone needs nothing, since hubs read the originals.
+struct Needs<'a> {
+    known: &'a Known,
+    inventory: &'a Inventory,
+    sites: BTreeSet<&'a Name>,
+    /// Each target with each site that owns it or a descendant.
+    targets: BTreeSet<(u32, &'a Name)>,
+}
+
+impl<'a> Needs<'a> {
+    fn new(known: &'a Known) -> Self {
+        let inventory = known.inventory();
+        let seats = known.members.iter().map(|member| &member.grant.seat).filter(|seat| !seat.is_hub());
+        let site_of: BTreeMap<&Name, &Name> = seats.map(|seat| (&seat.name, &seat.site)).collect();
+        let mut targets = BTreeSet::new();
+        for (index, item) in (0..).zip(inventory.items()) {
+            if let Some(site) = site_of.get(&item.owner) {
+                inventory.line(index).take_while(|index| targets.insert((*index, *site))).for_each(drop);
+            }
+        }
+        Self { known, inventory, sites: site_of.into_values().collect(), targets }
+    }
+
+    fn target(&self, name: &Name) -> BTreeSet<&'a Name> {
+        let Some((index, first)) = self.inventory.find(name.as_str()).zip(self.sites.first()) else {
+            return BTreeSet::new();
+        };
+        self.targets
+            .range((index, *first)..)
+            .take_while(|(target, _)| *target == index)
+            .map(|(_, site)| *site)
+            .collect()
+    }
+
+    /// The group as each site that needs it sees it: with only the members that it knows.
+    fn group(&self, name: &Name) -> BTreeMap<&'a Name, Group> {
+        let Some(Definition::Group(group)) = self.known.defined(Namespace::Group, name) else {
+            return BTreeMap::new();
+        };
+        let empty = || Group { members: Vec::new(), select: group.select.clone() };
+        let mut parts: BTreeMap<_, _> =
+            self.sites.iter().filter(|_| group.select.is_some()).map(|site| (*site, empty())).collect();
+        for member in &group.members {
+            for site in self.target(member) {
+                parts.entry(site).or_insert_with(empty).members.push(member.clone());
+            }
+        }
+        parts
+    }
+
+    /// The sites that need this subject, each with its own form of the definition if it has one.
+    fn of(&self, subject: &Subject) -> BTreeMap<&'a Name, Option<Group>> {
+        let whole = |sites: BTreeSet<&'a Name>| sites.into_iter().map(|site| (site, None)).collect();
+        let group_sites = |group| whole(self.group(group).into_keys().collect());
+        match (subject.namespace, &subject.part) {
+            (Namespace::Target, _) => whole(self.target(&subject.name)),
+            (Namespace::Group, Part::Definition) => {
+                self.group(&subject.name).into_iter().map(|(site, group)| (site, Some(group))).collect()
+            }
+            (Namespace::Group, _) => group_sites(&subject.name),
+            (Namespace::Schedule, _) => match self.known.defined(Namespace::Schedule, &subject.name) {
+                Some(Definition::Schedule(schedule)) => match (&schedule.target, &schedule.group) {
+                    (Some(target), _) => whole(self.target(target)),
+                    (_, Some(group)) => whole(self.group(group).into_keys().collect()),
+                    (None, None) => BTreeMap::new(),
+                },
+                _ => BTreeMap::new(),
+            },
+            (Namespace::Work, _) => BTreeMap::new(),
+        }
+    }
+
+    /// The edition that a site's copy follows. A target is as its own site has it, except to that site.
+    fn original<'h>(&self, subject: &Subject, history: &'h History, site: &Name) -> Option<&'h Edition> {
+        let item =
+            self.inventory.named(subject.name.as_str()).filter(|_| subject.namespace == Namespace::Target);
+        let home =
+            item.and_then(|item| self.known.scope_of(&item.owner)).filter(|home| home.site() != Some(site));
+        history.seen_from(&home.unwrap_or(self.known.me.seat.scope()))
+    }
+}
+
+impl Node {
+    /// Runs when the originals or the members change, and never because of another hub's copies, so two hubs
+    /// that know different things do not overwrite each other for ever.
+    pub(in crate::engine) fn publish(&mut self) {
+        if !self.publish_due
+            || !self.known.me.seat.is_hub()
+            || !self.known.streams.all_cleared(Audience::Hubs)
+        {
+            return;
+        }
+        self.publish_due = false;
+        let needs = Needs::new(&self.known);
+        let mut blobs = Vec::new();
+        let mut copies: BTreeMap<Name, Vec<SiteCopy>> = BTreeMap::new();
+        let namespaces = [Namespace::Target, Namespace::Group, Namespace::Schedule];
+        for (subject, history) in
+            namespaces.into_iter().flat_map(|namespace| self.known.catalog.within(namespace))
+        {
+            let mut needed = needs.of(subject);
+            let sites: BTreeSet<&Name> =
+                needed.keys().copied().chain(history.published.iter().map(|copy| &copy.site)).collect();
+            for site in sites {
+                let Some(original) = needs.original(subject, history, site) else { continue };
+                let value = match needed.remove(site) {
+                    None => Value::Absent,
+                    Some(None) => original.value.clone(),
+                    Some(Some(group)) => {
+                        let body = crate::engine::payload(Definition::Group(group).to_bytes(), &mut blobs);
+                        Value::Defined { kind: Kind::Group, body }
+                    }
+                };
+                let last = history
+                    .published
+                    .binary_search_by(|copy| copy.site.cmp(site))
+                    .ok()
+                    .map(|at| &history.published[at]);
+                // A site that no longer needs a target hears nothing more of it.
+                let current = last.map_or(value == Value::Absent, |last| {
+                    last.digest == digest(&original.version, &value)
+                        || last.generation > original.version.generation
+                        || (last.withdrawn && value == Value::Absent)
+                });
+                if !current {
+                    let revision = last.map_or(0, |last| last.revision).saturating_add(1);
+                    let edit = Edit { subject: subject.clone(), version: original.version.clone(), value };
+                    copies.entry(site.clone()).or_default().push(SiteCopy { revision, edit });
+                }
+            }
+        }
+        blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
+        for (site, copies) in copies {
+            copies
+                .into_iter()
+                .for_each(|copy| self.write(Audience::Orders(site.clone()), Record::SiteCopy(copy)));
+        }
+    }
+}

@@ -1,0 +1,223 @@
+//! The one way in which state changes: an entry is folded. Live work and recovery share it.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bytes::Bytes;
+
+use super::Node;
+use super::blobs::Content;
+use super::replication::{Location, checkpoint};
+use super::tasking::Source;
+use crate::model::edit::{Namespace, Part, Subject, Value};
+use crate::model::entry::{Entry, Note};
+use crate::model::grant::{Grant, Scope};
+use crate::model::id::Hash;
+use crate::model::record::{Opening, Payload, Record};
+use crate::model::stream::{Audience, Envelope, Position, Span, StreamId};
+use crate::model::work::{Order, Submitted};
+
+impl Node {
+    /// Folds an entry that is already in the journal.
+    pub fn replay(&mut self, entry: &Entry) {
+        if let Entry::Clock(now) = entry {
+            self.known.now = *now;
+        }
+        self.fold(entry);
+        self.known.blobs.forget_fresh();
+    }
+
+    /// Folds an entry, and adds it to the batch.
+    pub(super) fn enter(&mut self, entry: Entry) {
+        if self.batch.entries.is_empty() {
+            let clock = Entry::Clock(self.known.now);
+            self.fold(&clock);
+            self.batch.entries.push(clock);
+        }
+        self.fold(&entry);
+        match (self.batch.entries.last_mut(), entry) {
+            (Some(Entry::Span(last)), Entry::Span(mut next))
+                if (last.signature, next.signature) == (None, None)
+                    && last.stream == next.stream
+                    && !checkpoint::is_full(last) =>
+            {
+                last.records.append(&mut next.records);
+            }
+            (_, entry) => self.batch.entries.push(entry),
+        }
+    }
+
+    pub(super) fn note(&mut self, note: Note) {
+        self.enter(Entry::Note(note));
+    }
+
+    pub(super) fn store(&mut self, bytes: Bytes) -> Hash {
+        let hash = Hash::of(&bytes);
+        if !self.known.blobs.holds(&hash) {
+            self.enter(Entry::Blob { hash, bytes });
+        }
+        hash
+    }
+
+    /// Appends to this node's stream for the audience, opening this incarnation's branch if need be.
+    pub(super) fn write(&mut self, audience: Audience, record: Record) {
+        let (stream, at) = (StreamId { audience, author: self.known.me.key }, self.known.now.wall);
+        let mut records = vec![record.seal(at)];
+        let (after, previous) = self.known.streams.head(&stream, self.incarnation).unwrap_or_else(|| {
+            let opening = Opening {
+                parents: self.known.streams.tips(&stream),
+                credential: self.identity.credential.clone(),
+            };
+            records.insert(0, Record::Opening(Box::new(opening)).seal(at));
+            (Position { incarnation: self.incarnation, count: 0 }, Hash::default())
+        });
+        self.enter(Entry::Span(Span { stream, after, previous, records, signature: None }));
+    }
+
+    fn fold(&mut self, entry: &Entry) {
+        self.unsaved = true;
+        match entry {
+            Entry::Clock(now) => self.known.clock.observe(*now),
+            Entry::Span(span) => self.fold_span(span),
+            Entry::Note(note) => self.fold_note(note.clone()),
+            Entry::Blob { hash, bytes } => {
+                self.known.blobs.insert(*hash, bytes.clone(), &*self.known.shelf);
+                self.runs.note_arrival();
+                self.schedules.forget_timetables();
+                self.stir_wanting(hash);
+                if self.awaited_definitions.remove(hash) {
+                    self.publish_due = true;
+                    self.definitions_changed(Namespace::Target);
+                }
+            }
+        }
+    }
+
+    fn fold_note(&mut self, note: Note) {
+        match note {
+            Note::Started { boot, uptime } => self.known.clock.note_start(boot, uptime),
+            Note::Runner(runner) => self.supervision.runner = Some(runner),
+            Note::Invited { secret, seat, expires } => self.invitations.note_invited(secret, seat, expires),
+            Note::Redeemed { secret, key } => self.invitations.note_redeemed(&secret, key),
+            Note::Cleared { stream, through } => {
+                self.known.streams.clear(&stream, through);
+                self.peers.note_change(&stream);
+                self.runs.note_arrival();
+                if stream.author == self.known.me.key {
+                    self.runs.reconsider_all();
+                }
+            }
+            Note::Fired { timetable, through } => {
+                self.schedules.note_fired(timetable, through, self.known.now.steady)
+            }
+            Note::Soaking { run, wave } => self.runs.note_soaking(run, wave, &self.known),
+            Note::ClockTrusted => {
+                self.known.clock.trust();
+                self.runs.reconsider_all();
+                self.schedules.forget_timetables();
+            }
+        }
+    }
+
+    fn fold_span(&mut self, span: &Span) {
+        let (mut at, mut hash) =
+            (Location { stream: span.stream.clone(), position: span.after }, span.previous);
+        let own_write = span.signature.is_none();
+        for envelope in &span.records {
+            at.position.count += 1;
+            hash = envelope.chain(&hash);
+            let record = Record::open(envelope);
+            let mut parents = Vec::new();
+            if let (Some(Record::Opening(opening)), 1) = (&record, at.position.count) {
+                parents = opening.parents.iter().map(|(position, _)| *position).collect();
+                opening.credential.claims().into_iter().for_each(|grant| self.admit(grant));
+            }
+            self.known.streams.extend(&at, hash, parents, own_write);
+            // Every node that holds the record would crash on it, again at each start. It counts as unreadable.
+            let folded = record.map(|record| {
+                catch_unwind(AssertUnwindSafe(|| self.fold_record(&at, envelope, record, own_write)))
+            });
+            if !matches!(folded, Some(Ok(()))) && (envelope.critical || folded.is_some()) {
+                self.known.streams.mark_unreadable(&at.stream);
+            }
+        }
+        self.known.members.note_heard(&span.stream.author, self.known.now.wall);
+        self.peers.note_change(&span.stream);
+    }
+
+    /// A record that its author had no authority to write stays in the chain, and does nothing.
+    fn fold_record(&mut self, at: &Location, envelope: &Envelope, record: Record, own_write: bool) {
+        if let Some(poison) = &self.settings.poison {
+            assert!(
+                !envelope.body.windows(poison.len()).any(|bytes| bytes == poison),
+                "a test's poisoned record"
+            );
+        }
+        let StreamId { audience, author } = &at.stream;
+        let Some(seat) = self.known.members.seat(author) else { return };
+        let scope = seat.commands().filter(|_| !audience.is_reports());
+        match (record, scope, audience) {
+            (Record::Presence(presence), _, Audience::Reports(_)) => {
+                self.known.members.note_presence(author, presence)
+            }
+            (Record::Granted(credential), Some(Scope::Fleet), _) => {
+                // A hub may grant any other role, so only a new hub's chain needs a second look.
+                let proven =
+                    |grant: &Grant| !grant.seat.is_hub() || credential.verify(&self.identity.fleet).is_some();
+                credential.claims().filter(proven).into_iter().for_each(|grant| self.admit(grant));
+            }
+            (Record::Edit(edit), Some(scope), _) => {
+                self.note_edit(&edit.subject, &edit.value, audience);
+                self.publish_due |= edit.subject.namespace != Namespace::Work;
+                self.known.catalog.fold_edit(scope, edit);
+            }
+            (Record::SiteCopy(copy), Some(Scope::Fleet), Audience::Orders(site)) => {
+                self.note_edit(&copy.edit.subject, &copy.edit.value, audience);
+                self.known.catalog.fold_copy(site, copy, &self.known.me.seat.scope());
+            }
+            (record, scope, _) => {
+                if let Record::Submitted(Submitted { plan, .. }) | Record::Order(Order { plan, .. }) = &record
+                    && scope.is_some()
+                {
+                    self.known.blobs.refer(plan, Content::Plan, audience, &*self.known.shelf);
+                }
+                self.runs.fold(
+                    record,
+                    &Source { location: at, scope, at: envelope.at, own_write },
+                    &self.known,
+                );
+            }
+        }
+    }
+
+    fn note_edit(&mut self, subject: &Subject, value: &Value, audience: &Audience) {
+        self.catalog_unsaved = true;
+        if let Value::Defined { body, .. } = value {
+            self.known.blobs.refer(body, Content::Definition, audience, &*self.known.shelf);
+            if let Payload::Blob(hash) = body
+                && subject.namespace != Namespace::Work
+                && !self.known.blobs.holds(hash)
+            {
+                self.awaited_definitions.insert(*hash);
+            }
+        }
+        match subject.part {
+            Part::Definition => self.definitions_changed(subject.namespace),
+            Part::Active | Part::StepActive(_) => self.runs.reconsider_all(),
+        }
+    }
+
+    fn definitions_changed(&mut self, namespace: Namespace) {
+        self.schedules.forget_timetables();
+        if namespace == Namespace::Target {
+            self.known.inventory.take();
+        }
+    }
+
+    fn admit(&mut self, grant: Grant) {
+        if self.known.members.admit(grant) {
+            self.publish_due = true;
+            self.definitions_changed(Namespace::Target);
+            self.runs.note_new_member();
+        }
+    }
+}

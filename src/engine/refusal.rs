@@ -1,0 +1,35 @@
+//! The engine's no to an operator. It changes nothing, unlike an alarm, which is a state that lasts.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::name::nearest;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{message}")]
+pub struct Refusal {
+    pub message: String,
+    /// What to do next.
+    pub hint: Option<String>,
+}
+
+impl Refusal {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Suggests the nearest of the names that do exist, or else gives the `otherwise` hint.
+    pub fn unknown<'a>(
+        what: &str,
+        name: &str,
+        known: impl IntoIterator<Item = &'a str>,
+        otherwise: &str,
+    ) -> Self {
+        let hint = nearest(name, known)
+            .map_or_else(|| otherwise.to_owned(), |near| format!("did you mean `{near}`?"));
+        Self::new(format!("there is no {what} named `{name}`")).hint(hint)
+    }
+}

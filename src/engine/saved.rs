@@ -1,0 +1,61 @@
+//! The folded state as a few large pieces. Only the version that wrote them reads them, so they have no format
+//! to keep: any other version folds the journal again.
+
+use bytes::Bytes;
+
+use super::Node;
+use crate::model::codec::{self, Malformed};
+
+const NODE_KEY: &[u8] = b"node";
+const CATALOG_KEY: &[u8] = b"catalog";
+/// The fastest, since the engine waits for it.
+const LEVEL: i32 = 1;
+
+pub(super) fn compress(value: &impl serde::Serialize) -> Vec<u8> {
+    zstd::bulk::compress(&codec::encode(value), LEVEL).expect("compressing into memory does not fail")
+}
+
+pub(super) fn expand<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
+    codec::decode(&zstd::decode_all(bytes).map_err(|error| Malformed(error.to_string()))?)
+}
+
+impl Node {
+    /// Whether `pieces` would save or free anything.
+    pub fn has_unsaved(&self) -> bool {
+        self.unsaved || self.runs.has_resting(&self.known)
+    }
+
+    /// The pieces that have changed. Runs at rest leave memory, and come back from the shelf when needed.
+    /// Call it only straight after `poll` or `replay`.
+    pub fn pieces(&mut self) -> Vec<(Vec<u8>, Bytes)> {
+        let mut pieces = self.runs.pieces(&self.known);
+        let known = &self.known;
+        let node = (
+            (known.now, &known.clock, &known.members, &known.streams, &known.blobs),
+            (&self.invitations, &self.peers, &self.schedules, self.supervision.runner),
+            (&self.awaited_definitions, self.publish_due),
+        );
+        pieces.push((NODE_KEY.to_vec(), compress(&node).into()));
+        if std::mem::take(&mut self.catalog_unsaved) {
+            pieces.push((CATALOG_KEY.to_vec(), compress(&known.catalog).into()));
+        }
+        self.unsaved = false;
+        pieces
+    }
+
+    pub fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), Malformed> {
+        let known = &mut self.known;
+        match key {
+            NODE_KEY => {
+                (
+                    (known.now, known.clock, known.members, known.streams, known.blobs),
+                    (self.invitations, self.peers, self.schedules, self.supervision.runner),
+                    (self.awaited_definitions, self.publish_due),
+                ) = expand(value)?;
+            }
+            CATALOG_KEY => known.catalog = expand(value)?,
+            _ => self.runs.restore(value)?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! The job for one attempt: its command and its environment. Values are never pasted into shell text.
+
+use crate::engine::Known;
+use crate::engine::tasking::{Facts, Live};
+use crate::model::job::{Job, JobId};
+use crate::model::name::env_word;
+
+const SHELL: [&str; 2] = ["/bin/sh", "-c"];
+
+pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, known: &Known) -> Job {
+    let (plan, rule, me) = (&live.plan, live.rule(index), &known.me.seat);
+    let mut env: Vec<(String, String)> = rule.job.env.clone().into_iter().collect();
+    let mut set = |name: &str, value: &str| env.push((format!("OUTSTATION_{name}"), value.to_owned()));
+    set("ASSIGNMENT", &id.run.assignment(id.ordinal).to_string());
+    set("RUN", &id.run.to_string());
+    set("STEP", rule.name.as_str());
+    set("TARGET", plan.target_of(index).name.as_str());
+    set("NODE", me.name.as_str());
+    set("ATTEMPT", &attempt.to_string());
+    for (name, value) in &plan.header.params {
+        set(&format!("PARAM_{}", env_word(name)), value);
+    }
+
+    // Later entries win, so the node's go first and the target's own last.
+    let inventory = known.inventory();
+    let node = inventory
+        .find(me.name.as_str())
+        .into_iter()
+        .flat_map(|node| inventory.line(node))
+        .map(|it| &inventory.get(it).properties);
+    let layers: Vec<_> =
+        plan.line(plan.assignments[index].target).map(|target| &target.properties).chain(node).collect();
+    for (name, value) in layers.into_iter().rev().flat_map(|properties| properties.iter()) {
+        set(&format!("PROP_{}", env_word(name)), value);
+    }
+    for outputs in live.outputs_needed(facts, &me.site, index) {
+        let step = env_word(live.recipe.steps[outputs.step as usize].name.as_str());
+        outputs
+            .values
+            .iter()
+            .for_each(|(name, value)| set(&format!("OUTPUT_{step}_{}", env_word(name)), value));
+    }
+
+    let command = match &rule.job.run {
+        Some(text) => SHELL.into_iter().chain([text.as_str()]).map(str::to_owned).collect(),
+        None => rule.job.command.clone(),
+    };
+    Job {
+        id,
+        command,
+        dir: rule.job.dir.clone(),
+        env,
+        timeout: rule.job.timeout,
+        heartbeat: rule.job.heartbeat,
+    }
+}

@@ -1,0 +1,150 @@
+//! What a hub does for a run that spans sites: order each site's part, forward requests, and copy in results.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::facts::{Facts, Filed};
+use super::live::Live;
+use super::slice::{remote_stretches, slice};
+use crate::engine::{Node, payload};
+use crate::model::grant::Scope;
+use crate::model::id::RunId;
+use crate::model::limits::RECORD_BYTES;
+use crate::model::name::Name;
+use crate::model::plan::{Owner, Wait};
+use crate::model::record::Record;
+use crate::model::stream::Audience;
+use crate::model::time::SteadyTime;
+use crate::model::work::{Action, Order, Relayed, Request, Signal, StatusRef};
+
+/// The released assignments of each site that has an owner other than a hub. Hubs read the whole plan.
+fn parts(live: &Live) -> BTreeMap<&Name, Vec<u32>> {
+    let (mut parts, mut needed): (BTreeMap<&Name, Vec<u32>>, BTreeSet<&Name>) = Default::default();
+    for (owner, site) in live.owners.iter().filter_map(|owner| Some((owner, owner.site.as_ref()?))) {
+        let part = parts.entry(site).or_default();
+        let before = part.len();
+        part.extend(
+            owner
+                .assignments
+                .iter()
+                .filter(|index| live.plan.root_of(**index as usize).wave <= live.released),
+        );
+        needed.extend((part.len() > before && owner.scope != Some(Scope::Fleet)).then_some(site));
+    }
+    parts.retain(|site, _| needed.contains(site));
+    parts.values_mut().for_each(|part| part.sort_unstable());
+    parts
+}
+
+fn sites_concerned<'a>(filed: &Filed, live: &'a Live, facts: &'a Facts) -> BTreeSet<&'a Name> {
+    let site = |status: &StatusRef| live.owner(live.plan.index_of(status.ordinal)?).site.as_ref();
+    match &filed.action {
+        Action::Retry(statuses) => statuses.iter().filter_map(site).collect(),
+        Action::Decide { asked, .. } => site(asked).into_iter().collect(),
+        Action::Cancel | Action::Pause | Action::Abort { .. } | Action::Lift(_) => {
+            facts.ordered.keys().collect()
+        }
+    }
+}
+
+/// A number that every further record of the run raises.
+fn knowledge(facts: &Facts) -> u64 {
+    let serials = facts.reports.values().flat_map(|report| {
+        report.slots.values().map(|slot| slot.status.serial).chain(report.stance.map(|stance| stance.serial))
+    });
+    serials.map(u64::from).sum::<u64>() + (facts.requests.len() + facts.releases.len()) as u64
+}
+
+impl Node {
+    /// The duties of a run's author, and of any hub. Returns when they are next due.
+    pub(super) fn command(&mut self, id: RunId) -> Option<SteadyTime> {
+        let origin = self.live(id)?.1.origin.as_ref()?;
+        let (is_author, spans_sites) = (origin.author == self.known.me.key, origin.home == Audience::Hubs);
+        let wake = if is_author { self.roll_out(id) } else { None };
+        if spans_sites {
+            let due = &mut self.runs.loaded.get_mut(&id)?.due;
+            let [orders, forwarding] = [&mut due.orders, &mut due.forwarding].map(std::mem::take);
+            if orders {
+                self.order_parts(id, is_author);
+            }
+            if orders || forwarding {
+                self.forward_requests(id, is_author);
+            }
+            self.relay_results(id);
+        }
+        wake
+    }
+
+    /// Also under a cancel, which follows the order at once: only an owner can say that nothing started.
+    fn order_parts(&mut self, id: RunId, is_author: bool) -> Option<()> {
+        let (live, facts) = self.live(id)?;
+        let nonce = facts.origin.as_ref()?.nonce;
+        let owners = live.plan.owners.iter().zip(&live.owners);
+        let owners: Vec<Owner> =
+            owners.map(|(planned, now)| Owner { name: planned.name.clone(), key: now.key }).collect();
+        let (mut exports, mut orders, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+        for (site, kept) in parts(live) {
+            let (part, assignments) = (slice(&live.plan, &kept, &owners), kept.len() as u32);
+            exports.extend(remote_stretches(&part).into_iter().map(|stretch| (site.clone(), stretch)));
+            if is_author && facts.ordered.get(site).is_none_or(|ordered| *ordered < assignments) {
+                let plan = payload(part.into_bytes(), &mut blobs);
+                orders.push((site.clone(), Order { nonce, wave: live.released, assignments, plan }));
+            }
+        }
+        self.runs.loaded.get_mut(&id)?.exports = exports;
+        blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
+        orders.into_iter().for_each(|(site, order)| self.write(Audience::Orders(site), Record::Order(order)));
+        Some(())
+    }
+
+    fn forward_requests(&mut self, id: RunId, is_author: bool) -> Option<()> {
+        let (live, facts) = self.live(id)?;
+        let mut requests: Vec<_> =
+            facts.requests.iter().filter(|(_, filed)| filed.scope == Scope::Fleet).collect();
+        requests.sort_by_key(|(_, filed)| filed.arrival);
+        let mut copies = Vec::new();
+        for (request, filed) in
+            requests.into_iter().filter(|(_, filed)| is_author || filed.author == self.known.me.key)
+        {
+            let sites = sites_concerned(filed, live, facts)
+                .into_iter()
+                .filter(|site| facts.ordered.contains_key(*site));
+            for audience in
+                sites.map(|site| Audience::Orders(site.clone())).filter(|it| !filed.audiences.contains(it))
+            {
+                copies.push((audience, Request { run: id, id: *request, action: filed.action.clone() }));
+            }
+        }
+        copies.into_iter().for_each(|(audience, request)| self.write(audience, Record::Request(request)));
+        Some(())
+    }
+
+    /// A site is told when what it waits for has ended, and again if a retry opens it.
+    fn relay_results(&mut self, id: RunId) -> Option<()> {
+        let (live, facts) = self.live(id)?;
+        let (mut known, mut relays) = (None, Vec::new());
+        for export @ (site, stretch) in &self.runs.get(id)?.exports {
+            let signal = Some(live.signal_of(*stretch))
+                .filter(|signal| !signal.contains(Signal::OPEN))
+                .unwrap_or(Signal::OPEN);
+            let told = facts.relayed.get(export);
+            if told.map_or(Signal::OPEN, |told| told.signal) == signal || !facts.ordered.contains_key(site) {
+                continue;
+            }
+            let knowledge = *known.get_or_insert_with(|| knowledge(facts));
+            if told.is_none_or(|told| told.knowledge < knowledge) {
+                let mut room = RECORD_BYTES - 1024;
+                let mut outputs = live.outputs_upstream(facts, site, &[Wait::Need(*stretch)]);
+                outputs.reverse();
+                outputs.retain(|one| {
+                    room.checked_sub(crate::model::codec::encode(one).len()).map(|left| room = left).is_some()
+                });
+                relays
+                    .push((site.clone(), Relayed { run: id, stretch: *stretch, knowledge, signal, outputs }));
+            }
+        }
+        relays
+            .into_iter()
+            .for_each(|(site, relayed)| self.write(Audience::Orders(site), Record::Relayed(relayed)));
+        Some(())
+    }
+}

@@ -1,0 +1,158 @@
+//! One run in memory: its facts, and once its plan and definitions have arrived, what follows from them.
+
+use std::collections::BTreeSet;
+
+use super::facts::{Changed, Facts};
+use super::live::Live;
+use super::recipe::Recipes;
+use crate::engine::Known;
+use crate::model::id::{PublicKey, RunId};
+use crate::model::name::Name;
+use crate::model::plan::Plan;
+use crate::model::time::SteadyTime;
+use crate::model::work::Stretch;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unready {
+    /// Records about it have come, but not the run itself.
+    Unheard,
+    Fetching,
+    Unreadable(String),
+}
+
+/// What must be looked at again. Flags stay set until they are dealt with.
+#[derive(Default)]
+pub(super) struct Due {
+    pub plan: bool,
+    pub review: bool,
+    pub remote: bool,
+    pub owners: BTreeSet<PublicKey>,
+    /// The owner's acceptance, answers and holds.
+    pub reconsider: bool,
+    pub orders: bool,
+    pub forwarding: bool,
+}
+
+pub struct Run {
+    pub id: RunId,
+    pub facts: Facts,
+    pub live: Result<Live, Unready>,
+    pub(super) due: Due,
+    /// It waits for a blob, or for a record to be cleared.
+    pub(super) expecting: bool,
+    pub(super) unsaved: bool,
+    pub(super) saved_at_rest: bool,
+    pub(super) wake: Option<SteadyTime>,
+    /// On a hub: the results that each site waits for from elsewhere.
+    pub(super) exports: Vec<(Name, Stretch)>,
+}
+
+impl Run {
+    pub(super) fn new(id: RunId, facts: Facts) -> Self {
+        let due = Due { plan: true, ..Due::default() };
+        Self {
+            id,
+            facts,
+            live: Err(Unready::Unheard),
+            due,
+            expecting: false,
+            unsaved: false,
+            saved_at_rest: false,
+            wake: None,
+            exports: Vec::new(),
+        }
+    }
+
+    pub(super) fn note(&mut self, changed: Changed) {
+        self.unsaved = true;
+        let due = &mut self.due;
+        match changed {
+            Changed::Nothing => {}
+            Changed::Plan => (due.plan, due.review, due.reconsider) = (true, true, true),
+            Changed::Orders => due.forwarding = true,
+            Changed::Waves => (due.review, due.reconsider, due.orders) = (true, true, true),
+            Changed::Request => (due.review, due.reconsider, due.forwarding) = (true, true, true),
+            Changed::Remote => due.remote = true,
+            Changed::Owner(key) => drop(due.owners.insert(key)),
+            Changed::Assignment(ordinal) => {
+                if let Ok(live) = &mut self.live {
+                    live.plan.index_of(ordinal).into_iter().for_each(|index| live.mark(index));
+                }
+            }
+        }
+    }
+
+    /// Takes up the largest plan that has arrived whole. Returns the `Live` that it replaces.
+    pub(super) fn load_plan(&mut self, recipes: &mut Recipes, known: &Known) -> Option<Live> {
+        if !std::mem::take(&mut self.due.plan) {
+            return None;
+        }
+        let (size, revision) = self.live.as_ref().map_or((0, 0), |live| (live.size, live.revision));
+        for (size, payload) in self.facts.plans.iter().rev().take_while(|(larger, _)| **larger > size) {
+            let loaded = known.bytes(payload).ok_or(Unready::Fetching).and_then(|bytes| {
+                let plan = Plan::from_bytes(&bytes).map_err(|error| Unready::Unreadable(error.0))?;
+                let recipe = recipes.load(&plan.header.name, &plan.header.pins, known)?;
+                if plan.assignments.iter().any(|assignment| assignment.step as usize >= recipe.steps.len()) {
+                    return Err(Unready::Unreadable("its plan does not fit its workflow".to_owned()));
+                }
+                Ok(Live::new(plan, *size, recipe, revision))
+            });
+            match loaded {
+                Ok(live) => {
+                    let owners = BTreeSet::new();
+                    self.due = Due {
+                        plan: false,
+                        review: true,
+                        remote: true,
+                        owners,
+                        reconsider: true,
+                        orders: true,
+                        forwarding: true,
+                    };
+                    return std::mem::replace(&mut self.live, Ok(live)).ok();
+                }
+                Err(unready) => {
+                    self.expecting |= unready == Unready::Fetching;
+                    self.live = std::mem::replace(&mut self.live, Err(Unready::Unheard)).or(Err(unready));
+                }
+            }
+        }
+        None
+    }
+
+    /// Brings the states up to date with the facts.
+    pub(super) fn settle(&mut self, known: &Known) {
+        let (Ok(live), facts) = (&mut self.live, &self.facts) else { return };
+        if std::mem::take(&mut self.due.review) {
+            live.review(facts, known);
+        }
+        for key in std::mem::take(&mut self.due.owners) {
+            if let Some(owner) = live.owners.iter().position(|owner| owner.key == Some(key)) {
+                live.review_owner(owner, facts, known);
+            }
+        }
+        if std::mem::take(&mut self.due.remote) {
+            live.review_remote(facts, known);
+        }
+        live.settle(facts);
+    }
+
+    /// Nothing will happen to it unless another record comes, so it may leave memory.
+    pub(super) fn is_at_rest(&self, known: &Known) -> bool {
+        match &self.live {
+            Ok(live) => {
+                let all_joined =
+                    live.owners.iter().all(|owner| owner.key.is_some() || owner.assignments.is_empty());
+                live.tally.open == 0
+                    && all_joined
+                    && self.facts.plans.keys().all(|size| *size <= live.size)
+                    && self.owes_nothing(live, known)
+            }
+            Err(unready) => *unready == Unready::Unheard,
+        }
+    }
+
+    fn owes_nothing(&self, live: &Live, known: &Known) -> bool {
+        live.agenda.owner.is_none() || super::owner::unanswered(live, &self.facts, known).next().is_none()
+    }
+}

@@ -1,0 +1,314 @@
+//! All runs: those in memory, and a summary of each of the rest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::facts::{Facts, Source};
+use super::live::{RunState, State};
+use super::queue::Queues;
+use super::recipe::Recipes;
+use super::run::{Run, Unready};
+use crate::engine::saved::{compress, expand};
+use crate::engine::{Known, Node};
+use crate::model::codec::{self, Malformed};
+use crate::model::id::{AssignmentId, Ordinal, PublicKey, RunId};
+use crate::model::name::Name;
+use crate::model::plan;
+use crate::model::record::Record;
+use crate::model::time::{SteadyTime, WallTime};
+use crate::model::work::Action;
+
+/// A summary names the targets of a run that has no more than this.
+const TARGETS_IN_SUMMARY: usize = 8;
+
+/// An answer to an approval that this node gave, and the owner did not take.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overruled {
+    pub assignment: AssignmentId,
+    pub reason: String,
+    pub told: SteadyTime,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub workflow: Name,
+    pub state: RunState,
+    pub author: PublicKey,
+    pub schedule: Option<Name>,
+    pub submitted: WallTime,
+    pub latest: WallTime,
+    pub rank: u64,
+    pub completed: u32,
+    pub assignments: u32,
+    /// One past the highest.
+    pub ordinals: Ordinal,
+    pub targets: Option<Box<[Name]>>,
+    overruled: Vec<Overruled>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Piece {
+    id: RunId,
+    /// Present if it was at rest.
+    resting: Option<Option<Summary>>,
+    facts: Bytes,
+}
+
+#[derive(Default)]
+pub struct Runs {
+    pub(super) loaded: BTreeMap<RunId, Run>,
+    /// No summary: this node holds records about the run, but not its plan.
+    shelved: BTreeMap<RunId, Option<Summary>>,
+    pub(super) recipes: Recipes,
+    pub(super) queues: Queues,
+    /// Runs that may have a decision due.
+    pub(super) touched: BTreeSet<RunId>,
+    /// Runs that may have a job to start, and the one that last got a slot.
+    pub(super) runnable: BTreeSet<RunId>,
+    pub(super) last_served: Option<RunId>,
+    timers: BTreeSet<(SteadyTime, RunId)>,
+    reconsider_all: bool,
+    arrival: bool,
+    new_member: bool,
+    pub(super) rank: u64,
+}
+
+fn key(id: RunId) -> Vec<u8> {
+    [b"run ", &id.0.as_bytes()[..]].concat()
+}
+
+impl Run {
+    pub fn summary(&self, known: &Known) -> Option<Summary> {
+        let (live, origin) = (self.live.as_ref().ok()?, self.facts.origin.as_ref()?);
+        let plan = &live.plan;
+        let own = self.facts.requests.iter().filter(|(_, filed)| filed.author == known.me.key);
+        let overruled = own.filter_map(|(id, filed)| {
+            let Action::Decide { asked, .. } = filed.action else { return None };
+            let owner = live.owner(plan.index_of(asked.ordinal)?).key?;
+            let (reason, told) = self.facts.reports.get(&owner)?.answers.get(id)?.clone();
+            Some(Overruled { assignment: self.id.assignment(asked.ordinal), reason: reason?, told })
+        });
+        Some(Summary {
+            workflow: plan.header.name.clone(),
+            state: live.state(),
+            author: origin.author,
+            schedule: if let plan::Source::Schedule(name) = &plan.header.source {
+                Some(name.clone())
+            } else {
+                None
+            },
+            submitted: origin.at,
+            latest: self.facts.latest,
+            rank: plan.header.rank,
+            completed: live.counts[State::Completed as usize],
+            assignments: plan.assignments.len() as u32,
+            ordinals: plan.assignments.last().map_or(0, |last| last.ordinal + 1),
+            targets: (plan.targets.len() <= TARGETS_IN_SUMMARY)
+                .then(|| plan.targets.iter().map(|it| it.name.clone()).collect()),
+            overruled: overruled.collect(),
+        })
+    }
+}
+
+impl Runs {
+    pub fn get(&self, id: RunId) -> Option<&Run> {
+        self.loaded.get(&id)
+    }
+
+    /// Every unfinished run, and some that have finished.
+    pub fn loaded(&self) -> impl Iterator<Item = &Run> {
+        self.loaded.values()
+    }
+
+    pub fn contains(&self, id: RunId) -> bool {
+        self.loaded.contains_key(&id) || self.shelved.contains_key(&id)
+    }
+
+    /// Each run whose plan this node holds, with one past its highest ordinal.
+    pub fn ids(&self) -> impl Iterator<Item = (RunId, Ordinal)> {
+        let loaded = self
+            .loaded()
+            .filter_map(|run| Some((run.id, run.live.as_ref().ok()?.plan.assignments.last()?.ordinal + 1)));
+        loaded.chain(self.shelved.iter().filter_map(|(id, summary)| Some((*id, summary.as_ref()?.ordinals))))
+    }
+
+    pub fn summaries(&self, known: &Known) -> impl Iterator<Item = (RunId, Summary)> {
+        let loaded = self.loaded().filter_map(|run| Some((run.id, run.summary(known)?)));
+        loaded.chain(self.shelved.iter().filter_map(|(id, summary)| Some((*id, summary.clone()?))))
+    }
+
+    pub(in crate::engine) fn overruled(&self, known: &Known) -> impl Iterator<Item = Overruled> {
+        let asked = self.loaded().filter(|run| !run.facts.requests.is_empty());
+        let loaded = asked.filter_map(|run| run.summary(known)).flat_map(|summary| summary.overruled);
+        loaded.chain(self.shelved.values().flatten().flat_map(|summary| summary.overruled.clone()))
+    }
+
+    /// Brings a run into memory, or starts a new one.
+    fn load(&mut self, id: RunId, known: &Known) -> &mut Run {
+        self.touched.insert(id);
+        self.loaded.entry(id).or_insert_with(|| {
+            let facts = self.shelved.remove(&id).map(|_| shelved_facts(id, known));
+            Run { saved_at_rest: facts.is_some(), ..Run::new(id, facts.unwrap_or_default()) }
+        })
+    }
+
+    pub(in crate::engine) fn fold(&mut self, record: Record, source: &Source<'_>, known: &Known) {
+        if let Some(id) = Facts::run_of(&record, source) {
+            let run = self.load(id, known);
+            let changed = run.facts.fold(record, source, known);
+            run.note(changed);
+        }
+    }
+
+    pub(in crate::engine) fn note_soaking(&mut self, id: RunId, wave: u32, known: &Known) {
+        let run = self.load(id, known);
+        (run.facts.soaking, run.unsaved) = (Some((wave, known.now.steady)), true);
+    }
+
+    /// A switch, the clock or the runner has changed, so whatever is held may now go.
+    pub(in crate::engine) fn reconsider_all(&mut self) {
+        self.reconsider_all = true;
+    }
+
+    /// A blob has arrived, or records were cleared.
+    pub(in crate::engine) fn note_arrival(&mut self) {
+        self.arrival = true;
+    }
+
+    pub(in crate::engine) fn note_new_member(&mut self) {
+        self.new_member = true;
+    }
+
+    /// Turns the news that may concern any run, and the timers that have run out, into touched runs.
+    pub(super) fn spread_news(&mut self, now: SteadyTime) {
+        let news = [&mut self.reconsider_all, &mut self.arrival, &mut self.new_member].map(std::mem::take);
+        let [all, arrival, new_member] = news;
+        for run in self.loaded.values_mut().filter(|_| news.contains(&true)) {
+            let strangers = new_member
+                && run.live.as_ref().is_ok_and(|live| live.owners.iter().any(|it| it.scope.is_none()));
+            if all || strangers || (arrival && run.expecting) {
+                (run.due.plan, run.due.reconsider, run.expecting) = (true, true, false);
+                (run.due.review, run.due.orders) = (run.due.review || strangers, run.due.orders || strangers);
+                self.touched.insert(run.id);
+            }
+        }
+        while let Some((_, id)) = self.timers.first().copied().filter(|(due, _)| *due <= now) {
+            self.set_wake(id, None);
+            self.touched.insert(id);
+        }
+    }
+
+    pub(super) fn set_wake(&mut self, id: RunId, wake: Option<SteadyTime>) {
+        if let Some(run) = self.loaded.get_mut(&id).filter(|run| run.wake != wake) {
+            std::mem::replace(&mut run.wake, wake)
+                .into_iter()
+                .for_each(|old| drop(self.timers.remove(&(old, id))));
+            self.timers.extend(wake.map(|wake| (wake, id)));
+        }
+    }
+
+    pub(in crate::engine) fn wake(&self) -> Option<SteadyTime> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Brings one run's states and its places in the queues up to date.
+    pub(in crate::engine) fn refresh(&mut self, id: RunId, known: &Known) {
+        let Some(run) = self.loaded.get_mut(&id) else { return };
+        let mut turns = Vec::new();
+        // A plan that crashes this would crash every node that holds it, again at each start.
+        let refreshed = catch_unwind(AssertUnwindSafe(|| {
+            if let Some(mut replaced) = run.load_plan(&mut self.recipes, known) {
+                turns = self.queues.update(id, &mut replaced, true);
+            }
+            run.settle(known);
+        }));
+        if let Ok(live) = &mut run.live {
+            self.rank = self.rank.max(live.plan.header.rank);
+            turns.extend(self.queues.update(id, live, refreshed.is_err()));
+        }
+        if refreshed.is_err() {
+            run.live = Err(Unready::Unreadable("evaluating it failed".to_owned()));
+        }
+        for (id, root) in turns {
+            if self
+                .loaded
+                .get_mut(&id)
+                .and_then(|run| run.live.as_mut().ok())
+                .is_some_and(|live| live.agenda.release_root(root))
+            {
+                self.touched.insert(id);
+            }
+        }
+    }
+
+    pub(in crate::engine) fn has_resting(&self, known: &Known) -> bool {
+        self.loaded().any(|run| run.is_at_rest(known))
+    }
+
+    pub(in crate::engine) fn pieces(&mut self, known: &Known) -> Vec<(Vec<u8>, Bytes)> {
+        let mut pieces = Vec::new();
+        for id in self.loaded.keys().copied().collect::<Vec<_>>() {
+            self.refresh(id, known);
+            let Some(run) = self.loaded.get_mut(&id) else { continue };
+            let resting = run.is_at_rest(known).then(|| run.summary(known));
+            if std::mem::take(&mut run.unsaved) || resting.is_some() != run.saved_at_rest {
+                run.saved_at_rest = resting.is_some();
+                let piece = Piece { id, resting: resting.clone(), facts: compress(&run.facts).into() };
+                pieces.push((key(id), codec::encode(&piece).into()));
+            }
+            if let Some(summary) = resting {
+                self.set_wake(id, None);
+                self.loaded.remove(&id);
+                self.shelved.insert(id, summary);
+            }
+        }
+        pieces
+    }
+
+    pub(in crate::engine) fn restore(&mut self, piece: &[u8]) -> Result<(), Malformed> {
+        match codec::decode(piece)? {
+            Piece { id, resting: Some(summary), .. } => {
+                self.rank = self.rank.max(summary.as_ref().map_or(0, |summary| summary.rank));
+                self.shelved.insert(id, summary);
+            }
+            Piece { id, facts, .. } => drop(self.loaded.insert(id, Run::new(id, expand(&facts)?))),
+        }
+        Ok(())
+    }
+}
+
+impl Node {
+    /// Brings a run into memory and up to date, so that `Runs::get` finds it.
+    pub fn load_run(&mut self, id: RunId) {
+        if self.runs.contains(id) {
+            self.runs.load(id, &self.known);
+            self.runs.refresh(id, &self.known);
+        }
+    }
+
+    /// Whether the run has an assignment on the target or under it. It does not stay in memory for this.
+    pub fn run_touches(&self, id: RunId, summary: &Summary, target: &Name) -> bool {
+        if let Some(targets) = &summary.targets {
+            return targets.contains(target);
+        }
+        let touches = |plan: &plan::Plan| plan.targets.iter().any(|planned| planned.name == *target);
+        if let Some(live) = self.runs.get(id).and_then(|run| run.live.as_ref().ok()) {
+            return touches(&live.plan);
+        }
+        let facts = shelved_facts(id, &self.known);
+        let mut plans = facts
+            .plans
+            .values()
+            .rev()
+            .filter_map(|plan| plan::Plan::from_bytes(&self.known.bytes(plan)?).ok());
+        plans.next().is_some_and(|plan| touches(&plan))
+    }
+}
+
+fn shelved_facts(id: RunId, known: &Known) -> Facts {
+    let piece = known.shelf.piece(&key(id)).and_then(|bytes| codec::decode::<Piece>(&bytes).ok());
+    piece.and_then(|piece| expand(&piece.facts).ok()).expect("the shelf returns what was put on it")
+}
