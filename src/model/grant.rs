@@ -157,6 +157,11 @@ impl Credential {
     pub fn claims(&self) -> Option<Grant> {
         codec::decode(&self.grant.grant).ok()
     }
+
+    /// The grant of the hub that signed it, likewise unchecked.
+    pub fn issuer_claims(&self) -> Option<Grant> {
+        codec::decode(&self.issuer.as_ref()?.grant).ok()
+    }
 }
 
 /// All that a node knows of itself before it reads its journal.

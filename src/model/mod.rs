@@ -16,4 +16,5 @@ pub mod plan;
 pub mod record;
 pub mod stream;
 pub mod time;
+pub mod token;
 pub mod work;

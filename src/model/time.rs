@@ -23,6 +23,15 @@ impl Period {
     pub const fn days(count: u64) -> Self {
         Self::minutes(count * 24 * 60)
     }
+
+    /// In the largest unit of which it has at least two, for people.
+    pub fn roughly(self) -> String {
+        let units = [(Self::days(1), "days"), (Self::minutes(60), "hours"), (Self::minutes(1), "minutes")];
+        match units.into_iter().find(|(unit, _)| self.0 >= 2 * unit.0) {
+            Some((unit, name)) => format!("{} {name}", self.0 / unit.0),
+            None => format!("{} s", self.0 / 1000),
+        }
+    }
 }
 
 impl From<Period> for Duration {

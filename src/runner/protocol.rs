@@ -13,6 +13,10 @@ use crate::model::time::Period;
 
 pub const VERSION: u32 = 1;
 pub const MESSAGE_BYTES: usize = 64 * 1024 * 1024;
+/// If a job outgrows its cap, no more than this much of its log's end is overwritten as it ends.
+pub const REWRITTEN_BYTES: usize = AFTER_CUT_BYTES as usize + 1024;
+/// The most that is kept after a cut. It waits in memory until the job ends.
+pub(super) const AFTER_CUT_BYTES: u64 = 256 * 1024;
 
 /// What all jobs share. It applies to those spawned from then on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

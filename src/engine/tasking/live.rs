@@ -17,7 +17,7 @@ use crate::model::definition::{OnFailure, When};
 use crate::model::grant::Scope;
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
-use crate::model::plan::Plan;
+use crate::model::plan::{Plan, Wait};
 use crate::model::work::{Action, Phase, Signal, StatusRef, Stretch};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -238,6 +238,14 @@ impl Live {
 
     pub fn signal_of(&self, stretch: Stretch) -> Signal {
         self.graph.vertex_of(stretch, &self.plan).map_or(Signal::OPEN, |vertex| self.graph.signal(vertex))
+    }
+
+    /// Of all the assignments that the wait stands for.
+    pub fn signal_through(&self, wait: Wait) -> Signal {
+        match wait {
+            Wait::Gate(gate) => self.graph.signal(self.states.len() + gate as usize),
+            Wait::Need(stretch) | Wait::Upstream(stretch) | Wait::Turn(stretch) => self.signal_of(stretch),
+        }
     }
 
     /// Only this site's part of a larger run.

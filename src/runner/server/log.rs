@@ -7,9 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::model::limits::TAIL_BYTES;
-
-/// The most that is kept after a cut. It waits in memory until the job ends.
-const AFTER_CUT_BYTES: u64 = 256 * 1024;
+use crate::runner::protocol::AFTER_CUT_BYTES;
 
 pub struct Log {
     path: PathBuf,

@@ -1,0 +1,139 @@
+//! What happens once a batch is durable. It runs on the journal's thread, which saves each job a hop.
+
+use std::collections::BTreeSet;
+use std::fs::{self, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use actix::Addr;
+use anyhow::Context;
+
+use super::evaluator::{Evaluator, FromRunner};
+use super::peer::{Peer, ToPeer};
+use super::watchdog::{Guard, Lifeline};
+use crate::engine::effect::{JobEffect, PeerEffect};
+use crate::model::definition::File;
+use crate::model::id::RunId;
+use crate::model::job::{Exit, Job, JobResult};
+use crate::runner::protocol::ToRunner;
+use crate::runner::{Folder, Sender};
+use crate::store::Reader;
+
+/// Past this, the runs whose files are in place are forgotten, and looked at again when next needed.
+const DELIVERIES_REMEMBERED: usize = 1024;
+
+pub enum Deed {
+    /// Later jobs go to this runner.
+    Attach(Sender),
+    Job(JobEffect),
+    Runner(ToRunner),
+    Peer(Addr<Peer>, PeerEffect),
+    /// Sends a reply, or drops what others wait for.
+    Then(Box<dyn FnOnce() + Send>),
+}
+
+impl Deed {
+    pub fn then(action: impl FnOnce() + Send + 'static) -> Self {
+        Self::Then(Box::new(action))
+    }
+}
+
+pub struct Doer {
+    folder: Folder,
+    reader: Reader,
+    evaluator: Addr<Evaluator>,
+    runner: Option<Sender>,
+    delivered: BTreeSet<RunId>,
+    _guard: Guard,
+}
+
+impl Doer {
+    pub fn new(folder: Folder, reader: Reader, evaluator: Addr<Evaluator>, lifeline: &Lifeline) -> Self {
+        Self {
+            folder,
+            reader,
+            evaluator,
+            runner: None,
+            delivered: BTreeSet::new(),
+            _guard: lifeline.guard("journal's thread"),
+        }
+    }
+
+    /// The runner hears first, and in one write.
+    pub fn carry_out(&mut self, group: Vec<Vec<Deed>>) {
+        let (mut messages, mut rest) = (Vec::new(), Vec::new());
+        for deed in group.into_iter().flatten() {
+            match deed {
+                Deed::Attach(sender) => {
+                    self.send(&mut messages);
+                    self.runner = Some(sender);
+                }
+                Deed::Job(JobEffect::Launch { job, files }) => messages.extend(self.prepare(job, &files)),
+                Deed::Job(JobEffect::Stop(job)) => messages.push(ToRunner::Stop(job)),
+                Deed::Job(JobEffect::Forget(job)) => messages.push(ToRunner::Forget(job)),
+                Deed::Runner(message) => messages.push(message),
+                Deed::Peer(..) | Deed::Then(_) => rest.push(deed),
+            }
+        }
+        self.send(&mut messages);
+        for deed in rest {
+            match deed {
+                Deed::Peer(peer, effect) => peer.do_send(ToPeer(effect)),
+                Deed::Then(action) => action(),
+                Deed::Attach(_) | Deed::Job(_) | Deed::Runner(_) => {}
+            }
+        }
+    }
+
+    fn send(&self, messages: &mut Vec<ToRunner>) {
+        if let Some(runner) = self.runner.as_ref().filter(|_| !messages.is_empty()) {
+            runner.send(messages);
+        }
+        messages.clear();
+    }
+
+    fn prepare(&mut self, job: Job, files: &[File]) -> Option<ToRunner> {
+        let run = job.id.run;
+        if !files.is_empty() && !self.delivered.contains(&run) {
+            let work = self.folder.work(run);
+            if let Err(error) = files.iter().try_for_each(|file| self.deliver(&work, file)) {
+                self.evaluator.do_send(FromRunner::Ended(vec![JobResult::bare(
+                    job.id,
+                    Exit::NotStarted(format!("{error:#}")),
+                )]));
+                return None;
+            }
+            if self.delivered.len() >= DELIVERIES_REMEMBERED {
+                self.delivered.clear();
+            }
+            self.delivered.insert(run);
+        }
+        Some(ToRunner::Spawn(job))
+    }
+
+    /// A file that is there is whole, even after a power cut. It is left alone, since a step may have changed it.
+    fn deliver(&self, work: &Path, file: &File) -> anyhow::Result<()> {
+        let path = work.join(file.path.as_str());
+        if path.symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        let write = || {
+            let folder = path.parent().unwrap_or(work);
+            fs::create_dir_all(folder)?;
+            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            draft.write_all(&self.reader.blob(&file.content)?.context("it is not in the journal")?)?;
+            draft.as_file().set_permissions(Permissions::from_mode(if file.executable {
+                0o755
+            } else {
+                0o644
+            }))?;
+            draft.as_file().sync_data()?;
+            draft.persist(&path)?;
+            anyhow::Ok(())
+        };
+        write().with_context(|| {
+            format!("the file `{}` could not be put in the working folder", file.path.as_str())
+        })
+    }
+}

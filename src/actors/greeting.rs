@@ -1,0 +1,139 @@
+//! The first frame in each direction: a credential, or a token to redeem. A stranger gets nothing else.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use futures_util::future::select_all;
+use tokio::sync::{Notify, oneshot};
+
+use super::evaluator::Join;
+use super::peer::Shared;
+use crate::engine::Refusal;
+use crate::home::Keys;
+use crate::link::{Connection, Endpoint, FrameReader, FrameWriter};
+use crate::model::codec;
+use crate::model::frame::{GREETING_BYTES, Greeting};
+use crate::model::grant::{Credential, Grant, Identity};
+use crate::model::id::PublicKey;
+use crate::model::token::Token;
+
+/// Long enough for a few tries on the worst link.
+const GREETING_TIME: Duration = Duration::from_secs(60);
+const JOIN_PAUSE: Duration = Duration::from_secs(1);
+
+/// A connection to a member of the fleet.
+pub struct Greeted {
+    pub connection: Connection,
+    pub writer: FrameWriter,
+    pub reader: FrameReader,
+    pub grant: Grant,
+}
+
+async fn hear(reader: &mut FrameReader) -> anyhow::Result<Greeting> {
+    Ok(codec::decode(&reader.recv(GREETING_BYTES).await?)?)
+}
+
+async fn say(writer: &mut FrameWriter, greeting: &Greeting) -> anyhow::Result<()> {
+    Ok(writer.send(&[codec::encode(greeting)]).await?)
+}
+
+fn check(credential: &Credential, connection: &Connection, identity: &Identity) -> anyhow::Result<Grant> {
+    let grant = credential.verify(&identity.fleet).filter(|grant| grant.key == connection.peer());
+    let grant = grant.context("the key is not in this fleet")?;
+    ensure!(
+        grant.key != identity.grant.key,
+        "both ends have the same key: this is the node itself, or a copy of its folder"
+    );
+    Ok(grant)
+}
+
+async fn in_time<T>(
+    connection: &Connection,
+    greeting: impl Future<Output = anyhow::Result<T>>,
+) -> anyhow::Result<T> {
+    let outcome = tokio::time::timeout(GREETING_TIME, greeting).await.context("no greeting came").flatten();
+    outcome.inspect_err(|error| connection.close(&error.to_string()))
+}
+
+/// The dialer speaks first.
+pub async fn as_dialer(connection: Connection, identity: &Identity) -> anyhow::Result<Greeted> {
+    in_time(&connection.clone(), async {
+        let (mut writer, mut reader) = connection.frames().await?;
+        say(&mut writer, &Greeting::Hello(Box::new(identity.credential.clone()))).await?;
+        let Greeting::Hello(credential) = hear(&mut reader).await? else { bail!("it gave no credential") };
+        Ok(Greeted { grant: check(&credential, &connection, identity)?, connection, writer, reader })
+    })
+    .await
+}
+
+/// `None` if the caller came to redeem a token. It dials again as a member.
+pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyhow::Result<Option<Greeted>> {
+    in_time(&connection.clone(), async {
+        let (mut writer, mut reader) = connection.frames().await?;
+        match hear(&mut reader).await? {
+            Greeting::Hello(credential) => {
+                let grant = check(&credential, &connection, &shared.identity)?;
+                say(&mut writer, &Greeting::Hello(Box::new(shared.identity.credential.clone()))).await?;
+                Ok(Some(Greeted { connection, writer, reader, grant }))
+            }
+            Greeting::Join { secret, seal_key } => {
+                let (reply, outcome) = oneshot::channel();
+                shared.evaluator.send(Join { key: connection.peer(), secret, seal_key, reply }).await?;
+                let outcome = outcome.await?;
+                let answer = outcome.map_or_else(
+                    |refusal| Greeting::Refused(refusal.message),
+                    |it| Greeting::Granted(Box::new(it)),
+                );
+                say(&mut writer, &answer).await?;
+                writer.finish().await?;
+                Ok(None)
+            }
+            Greeting::Granted(_) | Greeting::Refused(_) => bail!("it gave no credential"),
+        }
+    })
+    .await
+}
+
+/// Redeems a token at its issuer, trying until one of the addresses leads there.
+pub async fn redeem(token: &Token, keys: &Keys, addresses: &[String]) -> anyhow::Result<Credential> {
+    let (key, hurry) = (keys.signing()?, Notify::new());
+    let endpoint = Endpoint::bind(&key, None)?;
+    let request = Greeting::Join { secret: token.secret, seal_key: keys.seal_key()? };
+    let mut addresses: Vec<&String> = addresses.iter().collect();
+    let answer = loop {
+        let (connection, which, _) =
+            select_all(addresses.iter().map(|address| Box::pin(endpoint.dial(address, &hurry)))).await;
+        if connection.peer() != token.issuer {
+            let address = addresses.remove(which);
+            if addresses.is_empty() {
+                let refusal =
+                    Refusal::new(format!("the node at {address} is not the hub that issued the token"));
+                return Err(refusal
+                    .hint("a token is redeemed at its issuer, so add a --peer that leads there")
+                    .into());
+            }
+            continue;
+        }
+        let exchange = async {
+            let (mut writer, mut reader) = connection.frames().await?;
+            say(&mut writer, &request).await?;
+            hear(&mut reader).await
+        };
+        match in_time(&connection, exchange).await {
+            Ok(answer) => break answer,
+            Err(_) => tokio::time::sleep(JOIN_PAUSE).await,
+        }
+    };
+    endpoint.close().await;
+    match answer {
+        Greeting::Granted(credential)
+            if credential.verify(&token.fleet).is_some_and(|it| it.key == PublicKey::of(&key)) =>
+        {
+            Ok(*credential)
+        }
+        Greeting::Refused(reason) => {
+            Err(Refusal::new(reason).hint("run `outstation invite` at the hub for a new token").into())
+        }
+        _ => bail!("the hub's answer is not a grant for this node"),
+    }
+}

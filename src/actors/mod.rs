@@ -1,0 +1,219 @@
+//! The agent: actix actors that drive the engine.
+//!
+//! One arbiter runs the evaluator and the supervisor, which are on the path of every job. Another runs the
+//! switchboard, the peers and the admin actor. The journal has a thread of its own, which carries out each
+//! batch's effects as soon as the batch is durable.
+
+mod admin;
+mod deeds;
+mod evaluator;
+pub mod greeting;
+mod logs;
+mod peer;
+mod shelf;
+mod supervisor;
+mod switchboard;
+mod syncs;
+mod watchdog;
+
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use actix::{Actor, Addr, Arbiter, Context, System};
+use anyhow::Context as _;
+
+use self::admin::Admin;
+use self::deeds::Doer;
+use self::evaluator::Evaluator;
+use self::supervisor::Supervisor;
+use self::switchboard::Switchboard;
+pub use self::watchdog::{Ending, Lifeline};
+use crate::engine::{Node, Settings, Start};
+use crate::home::{Config, Home};
+use crate::link::Endpoint;
+use crate::model::grant::Identity;
+use crate::model::id::Incarnation;
+use crate::runner::{socket, system};
+use crate::store::{self, Maker};
+
+/// With this set, an agent obeys `Provoke`.
+const FAULTS_VARIABLE: &str = "OUTSTATION_TEST_FAULTS";
+/// Folding a record that holds this text panics.
+const POISON_VARIABLE: &str = "OUTSTATION_TEST_POISON";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Fleet,
+    /// For `run FILE`: no link, and jobs get the whole environment of the user who typed the command.
+    Embedded,
+    /// Like `Embedded`, but only to end the jobs that an earlier command left.
+    WindingUp,
+}
+
+/// A running agent. The caller holds the lock on its folder.
+pub struct Agent {
+    config: Config,
+    evaluator: Addr<Evaluator>,
+    admin: Addr<Admin>,
+    switchboard: Option<Addr<Switchboard>>,
+    lifeline: Lifeline,
+    endings: mpsc::Receiver<Ending>,
+    system: System,
+    thread: JoinHandle<()>,
+}
+
+/// Tells the builds of one version apart too, since only the build that saved a piece can read it.
+fn program() -> String {
+    let built = std::fs::metadata("/proc/self/exe").and_then(|exe| Ok((exe.len(), exe.modified()?)));
+    format!("{} {:?}", crate::VERSION, built.ok())
+}
+
+impl Agent {
+    /// Returns when the admin socket answers.
+    pub fn start(home: &Home, identity: Identity, config: Config, mode: Mode) -> anyhow::Result<Self> {
+        let (lifeline, endings) = Lifeline::new();
+        let (started, outcome) = mpsc::channel();
+        let launch =
+            Launch { home: home.clone(), identity, config: config.clone(), mode, lifeline: lifeline.clone() };
+        let thread = std::thread::Builder::new().name("evaluator".to_owned()).spawn(move || {
+            let runner = System::new();
+            let actors = runner.block_on(launch.start_actors());
+            let failed = actors.is_err();
+            let _ = started.send(actors.map(|actors| (actors, System::current())));
+            if !failed {
+                let _ = runner.run();
+            }
+        })?;
+        let ((evaluator, admin, switchboard), system) = loop {
+            // A thread that cannot read the store halts, and says so only on the lifeline.
+            match outcome.recv_timeout(Duration::from_millis(200)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    if let Ok(Ending::Store(error)) = endings.try_recv() {
+                        store::discard_tables(home.path())?;
+                        return Err(error.into());
+                    }
+                }
+                outcome => break outcome.context("the agent failed as it started")??,
+            }
+        };
+        Ok(Self { config, evaluator, admin, switchboard, lifeline, endings, system, thread })
+    }
+
+    pub fn lifeline(&self) -> Lifeline {
+        self.lifeline.clone()
+    }
+
+    /// Ends every job, starts no more, and returns when their results are durable.
+    pub fn suspend(&self) {
+        let (done, suspended) = mpsc::channel();
+        self.evaluator.do_send(evaluator::Suspend(done));
+        let _ = suspended.recv();
+    }
+
+    /// Says goodbye to peers and writes what is pending. Jobs go on under the runner.
+    pub fn stop(self, save: bool) {
+        let (done, finished) = mpsc::channel();
+        if let Some(switchboard) = &self.switchboard {
+            switchboard.do_send(switchboard::HangUp(done.clone()));
+        }
+        self.evaluator.do_send(evaluator::Finish { save, done });
+        // Each part drops its sender when it is through.
+        while finished.recv().is_ok() {}
+        self.system.stop();
+        let _ = self.thread.join();
+    }
+}
+
+struct Launch {
+    home: Home,
+    identity: Identity,
+    config: Config,
+    mode: Mode,
+    lifeline: Lifeline,
+}
+
+type Actors = (Addr<Evaluator>, Addr<Admin>, Option<Addr<Switchboard>>);
+
+impl Launch {
+    async fn start_actors(self) -> anyhow::Result<Actors> {
+        let Self { home, identity, config, mode, lifeline } = self;
+        let outer = Arbiter::new();
+        let endpoint = match mode {
+            Mode::Fleet => Some(bind(&outer, &identity, &config).await?),
+            Mode::Embedded | Mode::WindingUp => None,
+        };
+        let addresses =
+            endpoint.as_ref().map(|endpoint| config.addresses(endpoint.local_addr())).unwrap_or_default();
+        let poison = std::env::var(POISON_VARIABLE).ok().map(String::into_bytes);
+        let settings =
+            Settings { slots: config.slots.get(), version: crate::VERSION.to_owned(), addresses, poison };
+        let boot = system::boot_id()?;
+        let (mut node, reader, writer) =
+            store::open(home.path(), &Maker { boot, program: program() }, |reader| {
+                Node::new(
+                    identity.clone(),
+                    settings.clone(),
+                    Box::new(shelf::StoreShelf(reader, lifeline.clone())),
+                )
+            })?;
+        let uptime = system::boot_clock();
+        let steady = node.start(Start {
+            incarnation: Incarnation(getrandom::u64()?),
+            boot,
+            uptime,
+            wall: system::wall_clock(),
+        });
+        if mode == Mode::WindingUp {
+            node.handle_suspend();
+        }
+
+        let context = Context::<Evaluator>::new();
+        let evaluator = actix::AsyncContext::address(&context);
+        let supervisor = Supervisor::new(home.jobs(), &config, mode, evaluator.clone(), &lifeline);
+        let mut doer = Doer::new(home.jobs(), reader.clone(), evaluator.clone(), &lifeline);
+        let failed = lifeline.clone();
+        let committer = writer
+            .start(move |deeds| doer.carry_out(deeds), move |error| failed.end(Ending::Store(error)))?;
+        let logs = logs::Logs::new(home.jobs());
+        let switchboard = endpoint.map(|endpoint| {
+            let shared = peer::Shared {
+                identity: identity.clone(),
+                reader,
+                logs: logs.clone(),
+                evaluator: evaluator.clone(),
+                lifeline: lifeline.clone(),
+            };
+            let switchboard = Switchboard::new(endpoint, shared, &config, home.remotes());
+            Switchboard::start_in_arbiter(&outer.handle(), |_| switchboard)
+        });
+        let provokable = std::env::var_os(FAULTS_VARIABLE).is_some();
+        let setup = evaluator::Setup {
+            fleet: identity.fleet,
+            settings,
+            started: (uptime, steady),
+            provokable,
+            switchboard: switchboard.clone(),
+        };
+        context.run(Evaluator::new(node, committer, setup, &lifeline));
+        supervisor.start();
+
+        let listener = socket::listen(&home.socket())
+            .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
+        let admin = Admin::new(listener, evaluator.clone(), logs, identity.grant.key, &lifeline);
+        Ok((evaluator, Admin::start_in_arbiter(&outer.handle(), |_| admin), switchboard))
+    }
+}
+
+/// quinn runs on the runtime in which its endpoint is made.
+async fn bind(arbiter: &Arbiter, identity: &Identity, config: &Config) -> anyhow::Result<Endpoint> {
+    let (bound, endpoint) = tokio::sync::oneshot::channel();
+    let (key, listen) = (identity.key.clone(), config.listen);
+    arbiter.spawn_fn(move || drop(bound.send(Endpoint::bind(&key, listen))));
+    endpoint.await?.with_context(|| match listen {
+        Some(listen) => {
+            format!("cannot listen on {listen}; change `listen` in node.toml, or stop what uses that port")
+        }
+        None => "cannot open a UDP socket".to_owned(),
+    })
+}

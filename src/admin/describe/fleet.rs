@@ -1,0 +1,49 @@
+//! This node, and the others.
+
+use std::collections::BTreeMap;
+
+use super::Sight;
+use crate::admin::views;
+
+impl Sight<'_> {
+    pub fn status(&self) -> views::Status {
+        let (me, members) = (&self.known.me, self.known.members.iter());
+        let contacts = self.contacts.iter().map(|(key, (name, _))| (name, key));
+        let others: BTreeMap<_, _> =
+            members.map(|member| (&member.grant.seat.name, &member.grant.key)).chain(contacts).collect();
+        let peers = others.into_iter().filter(|(_, key)| **key != me.key).map(|(name, key)| views::Peer {
+            name: name.clone(),
+            connected: self.is_connected(key),
+            last_contact: self.last_contact(key),
+        });
+        views::Status {
+            node: me.seat.name.clone(),
+            site: me.seat.site.clone(),
+            role: me.seat.role,
+            version: crate::VERSION.to_owned(),
+            pid: std::process::id(),
+            voters: Vec::new(),
+            peers: peers.collect(),
+            alarms: self.node.alarms(),
+            jobs: self.node.jobs(),
+            unfinished_runs: self.unfinished().len(),
+        }
+    }
+
+    pub fn nodes(&self) -> Vec<views::Node> {
+        let backlogs = self.node.backlogs();
+        let nodes = self.known.members.iter().map(|member| {
+            let (key, seat) = (&member.grant.key, &member.grant.seat);
+            views::Node {
+                name: seat.name.clone(),
+                site: seat.site.clone(),
+                role: seat.role,
+                version: Some(member.presence.version.clone()).filter(|version| !version.is_empty()),
+                connected: self.is_connected(key),
+                last_contact: self.last_contact(key),
+                backlog: if *key == self.known.me.key { Some(0) } else { backlogs.get(key).copied() },
+            }
+        });
+        nodes.collect()
+    }
+}

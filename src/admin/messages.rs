@@ -1,0 +1,120 @@
+//! What a client can ask of an agent. On the socket each is JSON behind a length, and so is each answer.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::views;
+use crate::engine::Refusal;
+use crate::engine::catalog::Applied;
+use crate::model::codec::base64;
+use crate::model::definition::{Document, Kind, Values};
+use crate::model::fault::Fault;
+use crate::model::grant::Seat;
+use crate::model::id::{PublicKey, RunId};
+use crate::model::job::JobId;
+use crate::model::name::Name;
+use crate::model::time::Period;
+
+/// Room for the largest `apply`, and for `show` of the largest run.
+pub const MESSAGE_BYTES: usize = 1024 * 1024 * 1024;
+
+pub type Answer<T = Reply> = Result<T, Refusal>;
+
+pub trait Message: Into<Request> {
+    type Reply: DeserializeOwned;
+
+    fn reply(reply: Self::Reply) -> Reply;
+}
+
+macro_rules! messages {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty),* } -> $reply:ty;)*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, Serialize, Deserialize)]
+            pub struct $name { $($(#[$meta])* pub $field: $type),* }
+
+            impl From<$name> for Request {
+                fn from(message: $name) -> Self {
+                    Self::$name(message)
+                }
+            }
+
+            impl Message for $name {
+                type Reply = $reply;
+
+                fn reply(reply: $reply) -> Reply {
+                    Reply::$name(reply)
+                }
+            }
+        )*
+
+        #[derive(Debug, Serialize, Deserialize)]
+        pub enum Request { $($name($name),)* }
+
+        /// The asker knows which it expects, so the variant is not written.
+        #[derive(Serialize)]
+        #[serde(untagged)]
+        pub enum Reply { $($name($reply),)* }
+    };
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Content(#[serde(with = "base64")] pub Vec<u8>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Work {
+    Named(Name),
+    Script(Box<Document>, Vec<Content>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Control {
+    Cancel,
+    Pause,
+    Resume,
+    Retry,
+    Advance,
+    Approve,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Mishap {
+    Panic,
+    Hang,
+}
+
+messages! {
+    /// Answered without the evaluator, so it tells a frozen agent from a busy one.
+    Ping {} -> ();
+    Status {} -> views::Status;
+    Nodes {} -> Vec<views::Node>;
+    Invite { seat: Seat, valid_for: Period } -> String;
+    Sync { peer: Option<Name>, /// For how long to try if no peer can be reached. Absent: for ever.
+        patience: Option<Period> } -> views::Synced;
+    TrustClock {} -> ();
+
+    Apply { documents: Vec<Document>, files: Vec<Content>, dry_run: bool } -> Result<Vec<Applied>, Vec<Fault>>;
+    Get { kind: Kind, name: Option<Name> } -> Vec<views::Definition>;
+    Delete { kind: Kind, name: Name } -> ();
+    /// With a step, `name` is its workflow.
+    Switch { kind: Kind, name: Name, step: Option<Name>, on: bool } -> ();
+
+    /// Answered once the run is durable.
+    Start { work: Work, targets: Vec<Name>, group: Option<Name>, params: Values } -> RunId;
+    Plan { start: Start } -> views::Plan;
+    Runs { target: Option<Name> } -> Vec<views::RunSummary>;
+    /// Ids may be any unique prefix, here and below.
+    Show { run: String } -> views::Run;
+    /// Answered when the run has ended; or, with `since`, soon after it has changed past that revision.
+    Watch { run: String, since: Option<u64> } -> views::Progress;
+    Steer { id: String, control: Control } -> views::Steered;
+    Approvals {} -> Vec<views::Approval>;
+    Why { subject: String } -> Vec<views::Why>;
+    Jobs { id: String } -> views::Jobs;
+    /// Some bytes from `offset` on, and none at the end. `None` if the owner cannot be asked.
+    ReadLog { owner: PublicKey, job: JobId, offset: u64 } -> Option<Content>;
+
+    /// Works only on an agent that was started for tests.
+    Provoke { mishap: Mishap } -> ();
+}

@@ -1,0 +1,161 @@
+//! Turns an admin message into a call on the engine, or into a view of it.
+
+use bytes::Bytes;
+
+use super::describe::{Contacts, Sight};
+use super::lookup::{Wanted, find};
+use super::messages::{self as m, Answer, Content, Control, Message, Reply, Request};
+use crate::engine::tasking::{RunRequest, Work};
+use crate::engine::{Node, Refusal};
+use crate::model::definition::Definition;
+use crate::model::id::{RequestId, RunId};
+use crate::model::time::{Period, SteadyTime};
+
+/// A watcher hears of changes no more often than this, and of the end at once.
+const WATCH_PACE: Period = Period(80);
+/// How long a request waits for the answer of an owner that is connected.
+const ANSWER_WAIT: Period = Period::seconds(2);
+
+pub enum Response {
+    Now(Reply),
+    Later(Awaited),
+    /// It needs the driver: its links, its disk or its randomness.
+    Driver(Request),
+}
+
+/// A reply that is not ready yet.
+pub enum Awaited {
+    Progress { run: RunId, since: Option<u64>, not_before: SteadyTime },
+    Answers { run: RunId, request: Option<RequestId>, until: SteadyTime },
+}
+
+impl Awaited {
+    pub fn run(&self) -> RunId {
+        let (Self::Progress { run, .. } | Self::Answers { run, .. }) = self;
+        *run
+    }
+
+    /// When the passing of time alone may make it ready.
+    pub fn wake(&self, now: SteadyTime) -> Option<SteadyTime> {
+        let (Self::Progress { not_before: time, .. } | Self::Answers { until: time, .. }) = self;
+        Some(*time).filter(|time| *time > now)
+    }
+
+    /// The run must be in memory.
+    pub fn poll(&self, sight: &Sight<'_>) -> Option<Answer> {
+        let (now, run) = (sight.now().steady, sight.run(self.run())?);
+        match *self {
+            Self::Progress { since, not_before, .. } => {
+                let changed =
+                    since.is_some_and(|since| since == 0 || (since != run.revision() && not_before <= now));
+                (changed || run.has_ended()).then(|| Some(Ok(m::Watch::reply(run.progress(since)?))))?
+            }
+            Self::Answers { request, until, .. } => {
+                let (steered, expected) = run.steered(request);
+                (!expected || until <= now).then(|| steered.map(m::Steer::reply))
+            }
+        }
+    }
+}
+
+fn bytes(files: Vec<Content>) -> Vec<Bytes> {
+    files.into_iter().map(|Content(bytes)| bytes.into()).collect()
+}
+
+fn run_request(m::Start { work, targets, group, params }: m::Start) -> Answer<RunRequest> {
+    let work = match work {
+        m::Work::Named(name) => Work::Named(name),
+        m::Work::Script(document, files) => match document.definition {
+            Definition::Task(task) => Work::Script(document.name, Box::new(task), bytes(files)),
+            _ => return Err(Refusal::new("a script must be sent as a task")),
+        },
+    };
+    Ok(RunRequest { work, targets, group, params })
+}
+
+fn steer(node: &mut Node, m::Steer { id, control }: m::Steer) -> Answer<Awaited> {
+    let wanted = match control {
+        Control::Retry => Wanted::Either,
+        Control::Approve | Control::Reject => Wanted::Assignment,
+        Control::Cancel | Control::Pause | Control::Resume | Control::Advance => Wanted::Run,
+    };
+    let (run, ordinal) = find(node, &id, wanted)?;
+    let request = match control {
+        Control::Cancel => node.handle_cancel(run)?,
+        Control::Pause => node.handle_pause(run)?,
+        Control::Resume => Some(node.handle_resume(run)?),
+        Control::Advance => node.handle_advance(run).map(|()| None)?,
+        Control::Retry => node.handle_retry(run, ordinal).map(|_| None)?,
+        Control::Approve | Control::Reject => {
+            Some(node.handle_decide(run, ordinal.unwrap_or_default(), control == Control::Approve)?)
+        }
+    };
+    Ok(Awaited::Answers { run, request, until: node.known().now.steady + ANSWER_WAIT })
+}
+
+/// The reply must not be sent before the node's next batch is durable.
+pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer<Response> {
+    let reply = match request {
+        Request::Status(_) => m::Status::reply(Sight::new(node, contacts).status()),
+        Request::Nodes(_) => m::Nodes::reply(Sight::new(node, contacts).nodes()),
+        Request::TrustClock(_) => {
+            node.handle_trust_clock();
+            m::TrustClock::reply(())
+        }
+        Request::Apply(m::Apply { documents, files, dry_run }) => {
+            m::Apply::reply(node.handle_apply(documents, bytes(files), dry_run)?)
+        }
+        Request::Get(m::Get { kind, name }) => {
+            m::Get::reply(Sight::new(node, contacts).definitions(kind, name.as_ref())?)
+        }
+        Request::Delete(m::Delete { kind, name }) => node.handle_delete(kind, &name).map(m::Delete::reply)?,
+        Request::Switch(m::Switch { kind, name, step, on }) => {
+            node.handle_switch(kind, &name, step, on).map(m::Switch::reply)?
+        }
+        Request::Start(start) => m::Start::reply(node.handle_run(run_request(start)?)?),
+        Request::Plan(m::Plan { start }) => {
+            m::Plan::reply(super::describe::plan(&node.plan_run(run_request(start)?)?))
+        }
+        Request::Runs(m::Runs { target }) => {
+            m::Runs::reply(Sight::new(node, contacts).runs(target.as_ref())?)
+        }
+        Request::Approvals(_) => m::Approvals::reply(Sight::new(node, contacts).approvals()),
+        Request::Show(m::Show { run }) => {
+            let (run, _) = find(node, &run, Wanted::Run)?;
+            m::Show::reply(Sight::new(node, contacts).with_run(run, |run| run.whole())?)
+        }
+        Request::Jobs(m::Jobs { id }) => {
+            let (run, ordinal) = find(node, &id, Wanted::Either)?;
+            m::Jobs::reply(Sight::new(node, contacts).with_run(run, |run| Some(run.jobs(ordinal)))?)
+        }
+        Request::Why(m::Why { subject }) => m::Why::reply(match node.known().inventory().named(&subject) {
+            Some(target) => Sight::new(node, contacts).why_target(&target.name),
+            None => {
+                let names = node.known().inventory().names();
+                let hint =
+                    Refusal::unknown("target or run", &subject, names, "`outstation runs` lists the runs");
+                let (run, _) = find(node, &subject, Wanted::Run).map_err(|refusal| {
+                    if subject.chars().all(|c| c.is_ascii_hexdigit() || c == '-') { refusal } else { hint }
+                })?;
+                vec![Sight::new(node, contacts).with_run(run, |run| run.why(|_| true))?]
+            }
+        }),
+        Request::Watch(m::Watch { run, since }) => {
+            let (run, _) = find(node, &run, Wanted::Run)?;
+            return Ok(Response::Later(Awaited::Progress {
+                run,
+                since,
+                not_before: node.known().now.steady + WATCH_PACE,
+            }));
+        }
+        Request::Steer(message) => return steer(node, message).map(Response::Later),
+        Request::Ping(_)
+        | Request::Invite(_)
+        | Request::Sync(_)
+        | Request::ReadLog(_)
+        | Request::Provoke(_) => {
+            return Ok(Response::Driver(request));
+        }
+    };
+    Ok(Response::Now(reply))
+}

@@ -1,0 +1,238 @@
+//! What an agent reports. `--json` prints these as they are, so their fields are only ever added to.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use crate::engine::alarm::Alarm;
+pub use crate::engine::catalog::{Applied, Change};
+pub use crate::engine::tasking::{RunState, State};
+use crate::model::definition::{Kind, Values};
+use crate::model::grant::Role;
+use crate::model::id::{AssignmentId, PublicKey, RunId};
+use crate::model::job::JobId;
+use crate::model::name::Name;
+
+/// Declares views, whose fields are all public and all serialized.
+macro_rules! views {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {
+        $(
+            $(#[$doc])*
+            #[derive(Clone, Debug, Serialize, Deserialize)]
+            pub struct $name { $($(#[$meta])* pub $field: $type,)* }
+        )*
+    };
+}
+
+views! {
+    Status {
+        node: Name,
+        site: Name,
+        role: Role,
+        version: String,
+        pid: u32,
+        /// The members of the site's voting group. This version forms none.
+        voters: Vec<Name>,
+        peers: Vec<Peer>,
+        alarms: Vec<Alarm>,
+        jobs: usize,
+        unfinished_runs: usize,
+    }
+
+    Peer {
+        name: Name,
+        connected: bool,
+        last_contact: Option<Timestamp>,
+    }
+
+    Node {
+        name: Name,
+        site: Name,
+        role: Role,
+        version: Option<String>,
+        connected: bool,
+        last_contact: Option<Timestamp>,
+        /// Records held here that it has not stored. Absent if it has never been this node's peer.
+        backlog: Option<u64>,
+    }
+
+    Synced {
+        peers: Vec<Name>,
+    }
+
+    Definition {
+        kind: Kind,
+        name: Name,
+        active: bool,
+        /// Present if an edge defined it, so that it holds only there.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        site: Option<Name>,
+        /// As in a manifest, with what follows from it, such as a group's targets.
+        #[serde(flatten)]
+        fields: serde_json::Map<String, serde_json::Value>,
+    }
+
+    RunSummary {
+        id: RunId,
+        workflow: Name,
+        state: RunState,
+        started_by: Option<Name>,
+        schedule: Option<Name>,
+        submitted: Timestamp,
+        ended: Option<Timestamp>,
+        completed: u32,
+        total: u32,
+    }
+
+    Run {
+        #[serde(flatten)]
+        summary: RunSummary,
+        params: Values,
+        /// True at an edge that holds only its own site's part.
+        partial: bool,
+        /// Of the run as a whole: a pause, a cancel on its way, a rollout's gate.
+        reason: Option<String>,
+        waves: Vec<Wave>,
+        requests: Vec<Request>,
+        assignments: Vec<Assignment>,
+    }
+
+    Wave {
+        released: bool,
+        roots: usize,
+        succeeded: usize,
+        ended: usize,
+    }
+
+    Request {
+        action: String,
+        by: Option<Name>,
+        at: Timestamp,
+        /// The owners that have not answered.
+        waiting_for: Vec<Name>,
+        refusals: BTreeMap<Name, String>,
+    }
+
+    Assignment {
+        id: AssignmentId,
+        step: Name,
+        target: Name,
+        node: Name,
+        state: State,
+        attempts: u32,
+        exit_code: Option<u8>,
+        reason: Option<String>,
+        /// When this state was last known to hold. Absent if its node has never been heard.
+        as_of: Option<Timestamp>,
+        started: Option<Timestamp>,
+        /// The end of a failed job's output.
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        tail: String,
+        #[serde(default, skip_serializing_if = "Values::is_empty")]
+        outputs: Values,
+    }
+
+    Progress {
+        summary: RunSummary,
+        reason: Option<String>,
+        revision: u64,
+        counts: BTreeMap<State, u32>,
+        /// Those that changed since the revision that was asked about.
+        changed: Vec<Assignment>,
+    }
+
+    Plan {
+        workflow: Name,
+        params: Values,
+        assignments: Vec<PlannedAssignment>,
+    }
+
+    PlannedAssignment {
+        step: Name,
+        target: Name,
+        node: Name,
+        root: Name,
+        /// From 1.
+        wave: u32,
+        needs: Vec<Name>,
+    }
+
+    Steered {
+        run: RunId,
+        state: RunState,
+        /// The owners that have yet to hear of the request.
+        waiting_for: Vec<Name>,
+    }
+
+    Approval {
+        assignment: AssignmentId,
+        run: RunId,
+        workflow: Name,
+        step: Name,
+        target: Name,
+        node: Name,
+        message: String,
+        approve_label: String,
+        reject_label: String,
+        asked: Timestamp,
+        expires: Option<Timestamp>,
+        as_of: Option<Timestamp>,
+        /// True if an answer is on its way to the owner.
+        answered: bool,
+    }
+
+    Why {
+        run: RunId,
+        workflow: Name,
+        state: RunState,
+        reason: Option<String>,
+        /// The unfinished ones, each with its reason.
+        assignments: Vec<Assignment>,
+    }
+
+    Jobs {
+        /// No further job will start.
+        ended: bool,
+        jobs: Vec<Job>,
+    }
+
+    Job {
+        id: JobId,
+        owner: PublicKey,
+        running: bool,
+        assignment: AssignmentId,
+        step: Name,
+        target: Name,
+        node: Name,
+        tail: String,
+    }
+
+    /// What `outstation context` prints.
+    Context {
+        assignment: AssignmentId,
+        run: RunId,
+        workflow: Name,
+        step: Name,
+        node: Name,
+        attempt: u32,
+        group: Option<Name>,
+        /// With its inherited properties.
+        target: Target,
+        /// The parent first.
+        ancestors: Vec<Target>,
+        children: Vec<Target>,
+        params: Values,
+        /// For each step upstream. Where several targets set a key, the nearest on this target's line has it.
+        outputs: BTreeMap<Name, Values>,
+        outputs_by_target: BTreeMap<Name, BTreeMap<Name, Values>>,
+    }
+
+    Target {
+        name: Name,
+        #[serde(rename = "type")]
+        kind: String,
+        node: Name,
+        properties: Values,
+    }
+}

@@ -1,0 +1,138 @@
+//! `agent`: starts the actors, and stops or restarts them.
+
+use std::os::unix::process::CommandExt;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use clap::Args;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::failure::{Failure, Outcome};
+use super::session::{PING_TIME, Session};
+use crate::actors::{self, Ending, Mode};
+use crate::admin::client::{AskError, Client};
+use crate::admin::messages::Ping;
+use crate::engine::Refusal;
+use crate::home::{Home, Lock, Locked};
+use crate::store::{self, StoreError};
+
+/// An agent that must restart sooner than this waits out the rest, so a lasting fault costs little.
+const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct Agent {
+    /// Do nothing beside a healthy agent, and replace one that is frozen or missing. Safe to run from cron
+    #[arg(long)]
+    replace_stuck: bool,
+}
+
+/// Calls `action` on another thread at each of these signals, which then no longer end the process.
+pub fn on_signals(kinds: &[SignalKind], action: impl Fn() + Send + 'static) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut signals =
+        runtime.block_on(async { kinds.iter().map(|kind| signal(*kind)).collect::<Result<Vec<_>, _>>() })?;
+    std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
+        loop {
+            runtime.block_on(futures_util::future::select_all(
+                signals.iter_mut().map(|signal| Box::pin(signal.recv())),
+            ));
+            action();
+        }
+    })?;
+    Ok(())
+}
+
+pub const STOP_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::terminate()];
+
+pub fn start_logging(default: tracing::Level) {
+    let level = std::env::var("OUTSTATION_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .with_max_level(level)
+        .log_internal_errors(false)
+        .init();
+}
+
+pub fn process(locked: &Locked) -> String {
+    locked.holder.map_or_else(
+        || "in another pid namespace".to_owned(),
+        |pid| format!("process {}", pid.as_raw_nonzero()),
+    )
+}
+
+/// An agent that has no socket yet is still reading its journal, which may take long. One that has a socket and
+/// does not answer on it is frozen.
+fn is_frozen(home: &Home) -> bool {
+    Client::connect(&home.socket())
+        .is_ok_and(|mut client| matches!(client.ask(Ping {}, Some(PING_TIME)), Err(AskError::TimedOut)))
+}
+
+impl Agent {
+    /// `None` if a healthy agent has it, and that is as it should be.
+    fn take_lock(&self, home: &Home) -> Outcome<Option<Lock>> {
+        let lock = || home.lock().with_context(|| format!("cannot lock {}", home.path().display()));
+        match lock()? {
+            Ok(lock) => Ok(Some(lock)),
+            Err(locked) if !self.replace_stuck => {
+                let refusal = Refusal::new(format!(
+                    "another agent, {}, is running in {}",
+                    process(&locked),
+                    home.path().display()
+                ));
+                Err(Failure::Refused(
+                    refusal.hint(
+                        "stop it first; or add --replace-stuck, which replaces it only if it is frozen",
+                    ),
+                ))
+            }
+            Err(locked) if is_frozen(home) => {
+                tracing::warn!("replacing the frozen agent, {}", process(&locked));
+                locked.kill_holder().context("cannot end the frozen agent")?;
+                Ok(lock()?.ok())
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
+    pub fn execute(self, session: &Session) -> Outcome {
+        let (home, began) = (&session.home, Instant::now());
+        start_logging(tracing::Level::INFO);
+        let identity = home.identity()?.ok_or_else(|| Failure::Refused(session.not_a_node()))?;
+        let Some(_lock) = self.take_lock(home)? else { return Ok(()) };
+        let config = home.config().map_err(|error| Failure::Usage(Refusal::new(format!("{error:#}"))))?;
+        let seat = identity.grant.seat.clone();
+        let agent = actors::Agent::start(home, identity, config, Mode::Fleet)?;
+        let lifeline = agent.lifeline();
+        on_signals(&STOP_SIGNALS, move || lifeline.end(Ending::Asked))?;
+        tracing::info!("{} is ready, as the {} at site {}", seat.name, seat.role, seat.site);
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
+
+        match agent.watch() {
+            Ending::Asked | Ending::Done => {
+                let _ = sd_notify::notify(&[NotifyState::Stopping]);
+                agent.stop(true);
+                Ok(())
+            }
+            // After a failed write or fsync, only reading the journal again can tell what is in it.
+            Ending::Store(error @ (StoreError::Io { .. } | StoreError::Damaged { .. })) => {
+                Err(anyhow::Error::from(error)
+                    .context("the agent has stopped, and jobs go on under the runner")
+                    .into())
+            }
+            ending => {
+                tracing::error!("restarting, because {ending}; jobs go on under the runner");
+                // The state in sled is suspect, and the journal can always give it again.
+                store::discard_tables(home.path()).context("cannot restart")?;
+                std::thread::sleep(SHORTEST_LIFE.saturating_sub(began.elapsed()));
+                let mut arguments = std::env::args_os();
+                let error = std::process::Command::new("/proc/self/exe")
+                    .arg0(arguments.next().unwrap_or_default())
+                    .args(arguments)
+                    .exec();
+                Err(anyhow::Error::from(error).context("cannot restart").into())
+            }
+        }
+    }
+}

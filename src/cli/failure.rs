@@ -1,0 +1,64 @@
+//! How a command fails: what it prints, and its exit status.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use console::style;
+
+use super::output::plain;
+use crate::engine::Refusal;
+use crate::manifest;
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+pub enum Failure {
+    /// The run failed or was cancelled, and that has been printed.
+    Run,
+    Refused(Refusal),
+    Usage(Refusal),
+    Manifest(manifest::Refusal),
+    NoAgent(Refusal),
+    TimedOut(Refusal),
+    Interrupted,
+}
+
+impl Failure {
+    pub fn report(self) -> ExitCode {
+        let lines = |refusal: Refusal| {
+            let hint =
+                refusal.hint.map(|hint| format!("{} {}\n", style("hint:").cyan().for_stderr(), plain(&hint)));
+            format!(
+                "{} {}\n{}",
+                style("error:").red().bold().for_stderr(),
+                plain(&refusal.message),
+                hint.unwrap_or_default()
+            )
+        };
+        let (status, text) = match self {
+            Self::Run => (1, String::new()),
+            Self::Refused(refusal) => (1, lines(refusal)),
+            Self::Usage(refusal) => (2, lines(refusal)),
+            Self::Manifest(refusal) => (2, refusal.render(console::colors_enabled_stderr())),
+            Self::NoAgent(refusal) => (3, lines(refusal)),
+            Self::TimedOut(refusal) => (4, lines(refusal)),
+            Self::Interrupted => (INTERRUPTED, String::new()),
+        };
+        let _ = std::io::stderr().write_all(text.as_bytes());
+        ExitCode::from(status)
+    }
+}
+
+/// As shells report a command that SIGINT ended.
+pub const INTERRUPTED: u8 = 130;
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Refused(error.downcast().unwrap_or_else(|error| Refusal::new(format!("{error:#}"))))
+    }
+}
+
+impl From<manifest::Refusal> for Failure {
+    fn from(refusal: manifest::Refusal) -> Self {
+        Self::Manifest(refusal)
+    }
+}

@@ -1,0 +1,29 @@
+//! The commands that a job runs.
+
+use clap::Args;
+
+use super::failure::Outcome;
+use super::output::say;
+use crate::model::job::Question;
+use crate::runner::inside;
+
+pub fn context() -> Outcome {
+    say(inside::context()?);
+    Ok(())
+}
+
+#[derive(Args)]
+pub struct Ask {
+    /// What the person is asked
+    message: String,
+    #[arg(long, value_name = "LABEL")]
+    approve_label: Option<String>,
+    #[arg(long, value_name = "LABEL")]
+    reject_label: Option<String>,
+}
+
+impl Ask {
+    pub fn execute(self) -> Outcome {
+        Ok(inside::ask(Question::new(self.message, self.approve_label, self.reject_label))?)
+    }
+}

@@ -1,0 +1,149 @@
+//! `logs`. A job's output stays on its node, and is fetched from there when that is a connected peer.
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, Write};
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+
+use super::failure::{Failure, Outcome};
+use super::output::{self, list, plain};
+use super::session::{Deadline, Session};
+use crate::admin::messages::{self, Content};
+use crate::admin::views::{Job, Jobs};
+use crate::engine::Refusal;
+use crate::model::id::AssignmentId;
+use crate::model::job::JobId;
+use crate::runner::protocol::REWRITTEN_BYTES;
+
+/// Output is not in the journal, so no event announces it.
+const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Args)]
+pub struct Logs {
+    /// A run's or an assignment's id, or its first digits
+    #[arg(value_name = "RUN|ASSIGNMENT")]
+    id: String,
+    /// Go on printing until it has ended
+    #[arg(long, short)]
+    follow: bool,
+}
+
+/// All from `offset` on. `None` if the job's node cannot be asked.
+fn read(session: &mut Session, job: &Job, offset: usize) -> Outcome<Option<Vec<u8>>> {
+    let mut bytes = Vec::new();
+    loop {
+        let read = messages::ReadLog { owner: job.owner, job: job.id, offset: (offset + bytes.len()) as u64 };
+        match session.wait(&read, Deadline::default(), "")? {
+            None => return Ok(None),
+            Some(Content(piece)) if piece.is_empty() => return Ok(Some(bytes)),
+            Some(Content(piece)) => bytes.extend(piece),
+        }
+    }
+}
+
+/// Of the assignment's last job.
+pub fn whole_output(session: &mut Session, assignment: AssignmentId) -> Outcome<Option<String>> {
+    let Some(job) = session.ask(messages::Jobs { id: assignment.to_string() })?.jobs.pop() else {
+        return Ok(None);
+    };
+    Ok(read(session, &job, 0)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+/// How far a job's output has been printed.
+#[derive(Default)]
+struct Printed {
+    bytes: usize,
+    /// The end of that, which the runner overwrites with the cut mark and the tail if the job outgrows its cap.
+    end: Vec<u8>,
+    done: bool,
+}
+
+impl Printed {
+    /// What has not been printed yet.
+    fn fetch(&mut self, session: &mut Session, job: &Job) -> Outcome<Option<Vec<u8>>> {
+        let again = if job.running { 0 } else { self.end.len() };
+        let Some(mut new) = read(session, job, self.bytes - again)? else { return Ok(None) };
+        new.drain(..new.iter().zip(&self.end[..again]).take_while(|(new, old)| new == old).count());
+        self.bytes += new.len();
+        self.end.extend(&new);
+        self.end.drain(
+            ..if job.running { self.end.len().saturating_sub(REWRITTEN_BYTES) } else { self.end.len() },
+        );
+        self.end.shrink_to_fit();
+        self.done = !job.running;
+        Ok(Some(new))
+    }
+}
+
+#[derive(Default)]
+struct Printer {
+    last: Option<JobId>,
+    mid_line: bool,
+}
+
+impl Printer {
+    /// A pipe gets the bytes as they are, and a terminal gets text.
+    fn print(&mut self, job: &Job, bytes: &[u8], titled: bool) -> std::io::Result<()> {
+        let (Some(last_byte), mut out) = (bytes.last(), std::io::stdout().lock()) else { return Ok(()) };
+        if titled && self.last.replace(job.id) != Some(job.id) {
+            let number = if job.id.number > 1 { format!(", job {}", job.id.number) } else { String::new() };
+            let title = console::style(format!("== {} on {}{number} ==", job.step, job.target)).bold();
+            writeln!(out, "{}{title}", if self.mid_line { "\n" } else { "" })?;
+        }
+        self.mid_line = *last_byte != b'\n';
+        if out.is_terminal() {
+            out.write_all(plain(&String::from_utf8_lossy(bytes)).as_bytes())
+        } else {
+            out.write_all(bytes)
+        }?;
+        out.flush()
+    }
+}
+
+impl Logs {
+    pub fn execute(self, session: &mut Session) -> Outcome {
+        let (mut printed, mut printer) = (HashMap::<JobId, Printed>::new(), Printer::default());
+        let (mut values, mut out_of_reach) = (Vec::new(), std::collections::BTreeSet::new());
+        loop {
+            let Jobs { ended, jobs } =
+                session.wait(&messages::Jobs { id: self.id.clone() }, Deadline::default(), "")?;
+            let last_look = ended || !self.follow;
+            for job in jobs.iter().filter(|_| last_look || !session.json).collect::<Vec<_>>() {
+                let printed = printed.entry(job.id).or_default();
+                let fetched = if printed.done { Some(Vec::new()) } else { printed.fetch(session, job)? };
+                let whole = fetched.is_some();
+                if !whole && last_look {
+                    out_of_reach.insert(job.node.clone());
+                }
+                let bytes = fetched
+                    .unwrap_or_else(|| if last_look { job.tail.clone().into_bytes() } else { Vec::new() });
+                if session.json {
+                    let Job { assignment, step, target, node, id, .. } = job;
+                    let output = String::from_utf8_lossy(&bytes);
+                    values.push(json!({"assignment": assignment, "step": step, "target": target, "node": node, "job": id.number, "output": output, "whole": whole}));
+                } else if printer.print(job, &bytes, jobs.len() > 1).is_err() {
+                    return Ok(());
+                }
+            }
+            if last_look {
+                break;
+            }
+            std::thread::sleep(FOLLOW_PAUSE);
+        }
+        if session.json {
+            output::json(&values);
+        }
+        if out_of_reach.is_empty() {
+            return Ok(());
+        }
+        let refusal = Refusal::new(format!(
+            "the output of the jobs on {} cannot be fetched yet, apart from the end of a failure's",
+            list(out_of_reach)
+        ));
+        Err(Failure::Refused(
+            refusal.hint("try again when that node is connected to this one, or run `logs` there"),
+        ))
+    }
+}

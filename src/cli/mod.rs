@@ -1,0 +1,171 @@
+//! The command line. Apart from starting an agent or a runner, it only sends admin messages and prints views.
+
+mod agent;
+mod definitions;
+mod enrol;
+mod failure;
+mod file;
+mod file_folder;
+mod fleet;
+mod inside;
+mod logs;
+mod output;
+mod progress;
+mod run;
+mod runs;
+mod session;
+mod steer;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::failure::{Failure, Outcome};
+use self::session::Session;
+use crate::admin::messages::Control;
+
+/// Runs workflows at edge sites through link outages, and reconciles peer to peer.
+#[derive(Parser)]
+#[command(
+    version,
+    max_term_width = 110,
+    after_help = "\
+Try it with no set-up:  outstation run workflow.yaml
+Start a fleet:          outstation init --name hub --listen 0.0.0.0:7400 && outstation agent
+
+Exit status: 0 done; 1 the run failed or was cancelled, or the operation was refused; 2 bad usage or a bad file; \
+3 no agent reachable; 4 --timeout passed."
+)]
+struct Arguments {
+    /// The node's folder [default: /var/lib/outstation for root, else ~/.local/state/outstation]
+    #[arg(
+        long,
+        global = true,
+        env = "OUTSTATION_DATA",
+        value_name = "DIR",
+        hide_env_values = true,
+        help_heading = "Global options"
+    )]
+    data: Option<PathBuf>,
+    /// Print one JSON value, and nothing else
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a manifest file with no set-up, or a workflow, task or script in the fleet
+    Run(run::Run),
+    /// List runs, oldest first
+    Runs(runs::Runs),
+    /// Show a run and its assignments
+    Show(runs::Show),
+    /// Wait until a run has ended
+    Wait(runs::Wait),
+    /// Say what each unfinished assignment of a run, or on a target, waits for
+    Why(runs::Why),
+    /// Print the output of a run's or an assignment's jobs
+    Logs(logs::Logs),
+    /// End a run's jobs, and start no more
+    Cancel(steer::OfRun),
+    /// Repeat what failed or was cancelled, and what that held up
+    Retry(steer::OfEither),
+    /// Start nothing more of a run; its running jobs go on
+    Pause(steer::OfRun),
+    /// Let a paused run, or an aborted rollout, go on
+    Resume(steer::OfRun),
+    /// Release a rollout's next wave now
+    Advance(steer::OfRun),
+    /// List the questions that wait for a person
+    Approvals,
+    /// Complete an assignment that awaits approval
+    Approve(steer::OfAssignment),
+    /// Cancel an assignment that awaits approval, and all that depends on it
+    Reject(steer::OfAssignment),
+
+    /// Define targets, groups, tasks, workflows and schedules from manifests: all or nothing
+    Apply(definitions::Apply),
+    /// Define targets from a spreadsheet
+    Import(definitions::Import),
+    /// List definitions of a kind, or show one
+    Get(definitions::Get),
+    /// Remove a definition; runs that have started keep their version
+    Delete(definitions::Delete),
+    /// Let held work go on
+    Enable(definitions::Switch),
+    /// Hold all work that involves a definition
+    Disable(definitions::Switch),
+
+    /// Start a new fleet, with this node as its first hub
+    Init(enrol::Init),
+    /// Print a one-use token with which a node can join
+    Invite(enrol::Invite),
+    /// Join a fleet with a token
+    Join(enrol::Join),
+    /// Run this node's agent in the foreground
+    Agent(agent::Agent),
+    /// Show this node, its peers and its alarms
+    Status,
+    /// List the nodes that this one knows
+    Nodes,
+    /// Dial at once, and return when this node and the peers it reached hold all that they should
+    Sync(fleet::Sync),
+    /// Declare this machine's clock right, although the node has recorded a later time
+    TrustClock,
+
+    /// Inside a job: print all that relates to its assignment, as JSON
+    Context,
+    /// Inside a job: say that it has not hung
+    Heartbeat,
+    /// Inside a job: have a person complete or cancel the assignment once the job has exited
+    Ask(inside::Ask),
+
+    /// The process that owns jobs. An agent starts it.
+    #[command(hide = true)]
+    Runner,
+}
+
+pub fn main() -> ExitCode {
+    let Arguments { data, json, command } = Arguments::parse();
+    dispatch(command, &mut Session::new(data, json)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn dispatch(command: Command, session: &mut Session) -> Outcome {
+    match command {
+        Command::Run(run) => run.execute(session),
+        Command::Runs(runs) => runs.execute(session),
+        Command::Show(show) => show.execute(session),
+        Command::Wait(wait) => wait.execute(session),
+        Command::Why(why) => why.execute(session),
+        Command::Logs(logs) => logs.execute(session),
+        Command::Cancel(of) => steer::steer(session, of.run, Control::Cancel),
+        Command::Retry(of) => steer::steer(session, of.id, Control::Retry),
+        Command::Pause(of) => steer::steer(session, of.run, Control::Pause),
+        Command::Resume(of) => steer::steer(session, of.run, Control::Resume),
+        Command::Advance(of) => steer::steer(session, of.run, Control::Advance),
+        Command::Approvals => steer::approvals(session),
+        Command::Approve(of) => steer::steer(session, of.assignment, Control::Approve),
+        Command::Reject(of) => steer::steer(session, of.assignment, Control::Reject),
+        Command::Apply(apply) => apply.execute(session),
+        Command::Import(import) => import.execute(session),
+        Command::Get(get) => get.execute(session),
+        Command::Delete(delete) => delete.execute(session),
+        Command::Enable(switch) => switch.execute(session, true),
+        Command::Disable(switch) => switch.execute(session, false),
+        Command::Init(init) => init.execute(session),
+        Command::Invite(invite) => invite.execute(session),
+        Command::Join(join) => join.execute(session),
+        Command::Agent(agent) => agent.execute(session),
+        Command::Status => fleet::status(session),
+        Command::Nodes => fleet::nodes(session),
+        Command::Sync(sync) => sync.execute(session),
+        Command::TrustClock => fleet::trust_clock(session),
+        Command::Context => inside::context(),
+        Command::Heartbeat => Ok(crate::runner::inside::heartbeat()?),
+        Command::Ask(ask) => ask.execute(),
+        Command::Runner => Ok(crate::runner::serve(&session.home.jobs())?),
+    }
+}
