@@ -61,6 +61,8 @@ impl Node {
         let (is_author, spans_sites) = (origin.author == self.known.me.key, origin.home == Audience::Hubs);
         let wake = if is_author { self.roll_out(id) } else { None };
         if spans_sites {
+            // The orders must include a wave that was released just now.
+            self.runs.refresh(id, &self.known);
             let due = &mut self.runs.loaded.get_mut(&id)?.due;
             let [orders, forwarding] = [&mut due.orders, &mut due.forwarding].map(std::mem::take);
             if orders {
