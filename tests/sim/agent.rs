@@ -1,0 +1,230 @@
+//! The driver: it polls a node, commits each batch after a delay, and only then carries out its effects.
+
+use std::collections::VecDeque;
+
+use outstation::engine::effect::{Batch, Effect};
+use outstation::engine::{Node, Start};
+use outstation::model::id::{BootId, Incarnation};
+use outstation::model::time::{Now, Period, SteadyTime, WallTime};
+use rand::RngExt;
+
+use crate::disk::{MemoryShelf, Pieces};
+use crate::fleet::{Event, Fleet, Instant, wall};
+use crate::promises::{Acknowledgement, Fingerprints};
+use crate::view::View;
+
+struct Uncommitted {
+    due: Instant,
+    batch: Batch,
+    pieces: Option<Pieces>,
+    attachment: Option<u64>,
+    acknowledgements: Vec<Acknowledgement>,
+}
+
+pub struct Agent {
+    pub node: Node,
+    pub shelf: MemoryShelf,
+    /// Differs for each time that it has attached to a runner.
+    pub attachment: Option<u64>,
+    /// What the operator is told once the next batch is durable.
+    pub acknowledgements: Vec<Acknowledgement>,
+    pub fingerprints: Fingerprints,
+    started: (Instant, SteadyTime),
+    poll_at: Option<Instant>,
+    uncommitted: VecDeque<Uncommitted>,
+}
+
+impl Fleet {
+    pub fn wall(&self, machine: usize) -> WallTime {
+        self.machines[machine].wall_at_start + Period(self.now)
+    }
+
+    pub fn agent(&mut self, machine: usize) -> &mut Agent {
+        self.machines[machine].agent.as_mut().expect("the agent is up")
+    }
+
+    pub fn is_up(&self, machine: usize) -> bool {
+        self.machines[machine].agent.is_some()
+    }
+
+    pub fn start(&mut self, index: usize) {
+        self.trace(index, || "starts".to_owned());
+        let (incarnation, wall) = (Incarnation(self.random.random()), self.wall(index));
+        let machine = &mut self.machines[index];
+        let (mut node, shelf) = machine.disk.rebuild(&machine.identity, &machine.settings);
+        self.promises.check_restart(index, &node, &machine.disk);
+        let uptime = Period(self.now - machine.booted);
+        let steady = node.start(Start { incarnation, boot: machine.boot, uptime, wall });
+        let mut fingerprints = Fingerprints::default();
+        fingerprints.add(&machine.disk.journal);
+        machine.agent = Some(Agent {
+            node,
+            shelf,
+            attachment: None,
+            acknowledgements: Vec::new(),
+            fingerprints,
+            started: (self.now, steady),
+            poll_at: None,
+            uncommitted: VecDeque::new(),
+        });
+        self.poll(index);
+        let delay = self.delay(500);
+        self.schedule(self.now + delay, Event::Attach(index));
+        self.dial_all();
+    }
+
+    /// Some of the batches on their way may have reached the disk. None of their effects happen.
+    pub fn crash(&mut self, index: usize) {
+        let Some(agent) = self.machines[index].agent.take() else { return };
+        let kept = self.random.random_range(0..=agent.uncommitted.len());
+        self.trace(index, || format!("crashes, and keeps {kept} of {} batches", agent.uncommitted.len()));
+        for Uncommitted { batch, pieces, .. } in agent.uncommitted.into_iter().take(kept) {
+            self.promises.note_durable(&batch.entries);
+            self.machines[index].disk.commit(batch.entries, pieces);
+        }
+        self.break_connections(|ends| ends.contains(&index));
+        self.exit_if_idle(index);
+    }
+
+    pub fn power_off(&mut self, index: usize) {
+        self.trace(index, || "loses power".to_owned());
+        self.kill_runner(index);
+        self.crash(index);
+        let boot = BootId(self.new_uuid());
+        let machine = &mut self.machines[index];
+        (machine.boot, machine.booted) = (boot, self.now);
+        machine.disk.lose_pieces();
+    }
+
+    pub fn restart(&mut self, node: &str) {
+        self.crash(self.index(node));
+        self.start(self.index(node));
+    }
+
+    pub fn reboot(&mut self, node: &str) {
+        self.power_off(self.index(node));
+        self.start(self.index(node));
+    }
+
+    /// Nothing tells the agent.
+    pub fn set_clock(&mut self, node: &str, time: &str) {
+        self.machine(node).wall_at_start = WallTime(wall(time).0 - self.now);
+    }
+
+    /// Lets the node handle something. The caller sees to it that a poll follows.
+    pub fn handle<T>(&mut self, machine: usize, handle: impl FnOnce(&mut Node) -> T) -> T {
+        let (now, wall) = (self.now, self.wall(machine));
+        let Agent { node, started: (then, steady), .. } = self.agent(machine);
+        node.set_time(Now { wall, steady: *steady + Period(now - *then) });
+        handle(node)
+    }
+
+    /// An operator's command.
+    pub fn at<T>(&mut self, node: &str, handle: impl FnOnce(&mut Node) -> T) -> T {
+        let machine = self.index(node);
+        let answer = self.handle(machine, handle);
+        self.poll(machine);
+        answer
+    }
+
+    /// News from a peer or the runner, which may share its poll with what comes next.
+    pub fn tell(&mut self, machine: usize, handle: impl FnOnce(&mut Node)) {
+        self.handle(machine, handle);
+        if self.rough && self.random.random_bool(0.3) {
+            self.poll_by(machine, self.now + 2);
+        } else {
+            self.poll(machine);
+        }
+    }
+
+    fn poll_by(&mut self, machine: usize, time: Instant) {
+        let agent = self.agent(machine);
+        if agent.poll_at.is_none_or(|sooner| time < sooner) {
+            agent.poll_at = Some(time);
+            self.schedule(time, Event::Poll(machine));
+        }
+    }
+
+    pub fn poll_if_due(&mut self, machine: usize) {
+        let now = self.now;
+        if self.is_up(machine) && self.agent(machine).poll_at.take_if(|time| *time <= now).is_some() {
+            self.poll(machine);
+        }
+    }
+
+    pub fn poll(&mut self, index: usize) {
+        let (saves, delay) = (self.rough && self.random.random_bool(0.02), self.delay(300));
+        let batch = self.handle(index, Node::poll);
+        self.trace_batch(index, &batch);
+        let agent = self.machines[index].agent.as_mut().unwrap();
+        agent.shelf.put(&batch.entries, []);
+        self.promises.check_batch(agent, &batch.entries);
+        let pieces = (saves && agent.node.has_unsaved()).then(|| agent.node.pieces());
+        agent.shelf.put(&[], pieces.iter().flatten().cloned());
+        let (then, steady) = agent.started;
+        let wake = agent.node.wake().map(|wake| then + wake.since(steady).0);
+        if !(batch.entries.is_empty() && batch.effects.is_empty() && pieces.is_none()) {
+            let due = self.now + if batch.entries.is_empty() { 0 } else { delay };
+            let (attachment, acknowledgements) =
+                (agent.attachment, std::mem::take(&mut agent.acknowledgements));
+            agent.uncommitted.push_back(Uncommitted { due, batch, pieces, attachment, acknowledgements });
+            self.schedule(due, Event::Commit(index));
+        }
+        if let Some(wake) = wake {
+            self.poll_by(index, wake);
+        }
+    }
+
+    fn trace_batch(&self, index: usize, batch: &Batch) {
+        for span in crate::disk::spans(&batch.entries).filter(|span| span.signature.is_none()) {
+            for envelope in &span.records {
+                self.trace(index, || {
+                    let record = format!("{:?}", outstation::model::record::Record::open(envelope));
+                    format!("writes to {:?}: {record:.330}", span.stream.audience)
+                });
+            }
+        }
+    }
+
+    pub fn commit(&mut self, index: usize) {
+        let now = self.now;
+        while let Some(agent) = &mut self.machines[index].agent
+            && agent.uncommitted.front().is_some_and(|first| first.due <= now)
+            && let Some(Uncommitted { batch, pieces, attachment, acknowledgements, .. }) =
+                agent.uncommitted.pop_front()
+        {
+            let same_attachment = attachment == agent.attachment;
+            self.promises.note_durable(&batch.entries);
+            self.promises.note_acknowledged(index, acknowledgements);
+            self.machines[index].disk.commit(batch.entries, pieces);
+            for effect in batch.effects {
+                match effect {
+                    Effect::Job(effect) if same_attachment => self.tell_runner(index, effect),
+                    Effect::Job(_) => {}
+                    Effect::Peer(peer, effect) => self.tell_peer(index, peer, effect),
+                    Effect::Synced { ticket, .. } => assert!(self.synced.insert(ticket)),
+                }
+            }
+        }
+    }
+
+    /// A node that is built from all that this one has entered shows the same, with and without the pieces.
+    pub fn check_rebuild(&mut self, index: usize) {
+        self.poll(index);
+        let machine = &self.machines[index];
+        let (agent, mut disk) = (machine.agent.as_ref().unwrap(), machine.disk.clone());
+        for Uncommitted { batch, pieces, .. } in &agent.uncommitted {
+            disk.commit(batch.entries.clone(), pieces.clone());
+        }
+        let shown = View::of(&agent.node);
+        for from in ["pieces", "journal"] {
+            let (mut rebuilt, _) = disk.rebuild(&machine.identity, &machine.settings);
+            let loaded: Vec<_> = rebuilt.runs().loaded().map(|run| run.id).collect();
+            for run in loaded {
+                rebuilt.load_run(run);
+            }
+            shown.assert_same(&View::of(&rebuilt), &format!("{} from its {from}", machine.seat().name));
+            disk.lose_pieces();
+        }
+    }
+}

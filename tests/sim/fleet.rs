@@ -1,0 +1,223 @@
+//! The machines, virtual time, and the events that are to come.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ed25519_dalek::SigningKey;
+use outstation::engine::Settings;
+use outstation::engine::effect::PeerId;
+use outstation::model::grant::{Grant, Identity, Role, Seat};
+use outstation::model::id::{BootId, PublicKey, RunnerId};
+use outstation::model::job::{JobId, JobResult};
+use outstation::model::name::Name;
+use outstation::model::time::{Period, WallTime};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use uuid::Uuid;
+
+use crate::agent::Agent;
+use crate::disk::Disk;
+use crate::network::{Message, Network};
+use crate::promises::Promises;
+use crate::runner::{Launch, Runner};
+
+/// A Monday.
+const START: &str = "2027-01-04T12:00:00Z";
+/// A fleet that needs more events than this in one wait is in a loop.
+const EVENTS_PER_WAIT: usize = 200_000;
+
+/// Milliseconds since the simulation began.
+pub type Instant = u64;
+
+pub enum Event {
+    Poll(usize),
+    Commit(usize),
+    Attach(usize),
+    JobEnds(usize, RunnerId, JobResult),
+    Dial(usize, usize),
+    Arrives(usize, PeerId, Message),
+    NoticesBreak(usize, PeerId),
+}
+
+pub struct Machine {
+    pub identity: Identity,
+    pub settings: Settings,
+    pub disk: Disk,
+    pub boot: BootId,
+    pub booted: Instant,
+    /// What its wall clock read as the simulation began, had it always been set as it is now.
+    pub wall_at_start: WallTime,
+    pub agent: Option<Agent>,
+    pub runner: Option<Runner>,
+    pub exited_empty: Option<RunnerId>,
+}
+
+impl Machine {
+    pub fn seat(&self) -> &Seat {
+        &self.identity.grant.seat
+    }
+}
+
+pub struct Fleet {
+    pub now: Instant,
+    pub random: StdRng,
+    /// Disks and links are slow at random, and agents handle several things in one poll.
+    pub rough: bool,
+    pub machines: Vec<Machine>,
+    pub network: Network,
+    pub promises: Promises,
+    pub launches: Vec<Launch>,
+    pub synced: BTreeSet<u64>,
+    events: BTreeMap<(Instant, u64), Event>,
+    scheduled: u64,
+    tracing: bool,
+}
+
+pub fn name(text: &str) -> Name {
+    text.parse().unwrap()
+}
+
+pub fn period(text: &str) -> Period {
+    text.parse().unwrap()
+}
+
+pub fn wall(text: &str) -> WallTime {
+    text.parse::<jiff::Timestamp>().unwrap().into()
+}
+
+impl Fleet {
+    /// One hub, named `hub`.
+    pub fn new(seed: u64) -> Self {
+        let mut fleet = Self {
+            now: 0,
+            random: StdRng::seed_from_u64(seed),
+            rough: false,
+            machines: Vec::new(),
+            network: Network::default(),
+            promises: Promises::default(),
+            launches: Vec::new(),
+            synced: BTreeSet::new(),
+            events: BTreeMap::new(),
+            scheduled: 0,
+            tracing: crate::seeds::is_replay(),
+        };
+        let (root, key) = (fleet.new_key(), fleet.new_key());
+        fleet.add(Identity::found(root, key, [0; 32], name("hub"), name("centre")));
+        fleet
+    }
+
+    /// A hub, and edges that are each alone at a site of their own name.
+    pub fn with_edges(edges: &[&str]) -> Self {
+        let mut fleet = Self::new(0);
+        for edge in edges {
+            fleet.join_edge(edge, edge);
+        }
+        fleet.pass("1s");
+        fleet
+    }
+
+    fn new_key(&mut self) -> SigningKey {
+        SigningKey::from_bytes(&self.random.random())
+    }
+
+    pub fn new_uuid(&mut self) -> Uuid {
+        Uuid::from_u128(self.random.random())
+    }
+
+    fn add(&mut self, identity: Identity) {
+        let boot = BootId(self.new_uuid());
+        self.machines.push(Machine {
+            identity,
+            settings: Settings { slots: 64, version: "1".to_owned(), ..Settings::default() },
+            disk: Disk::default(),
+            boot,
+            booted: self.now,
+            wall_at_start: wall(START),
+            agent: None,
+            runner: None,
+            exited_empty: None,
+        });
+        self.start(self.machines.len() - 1);
+    }
+
+    pub fn join(&mut self, node: &str, site: &str, role: Role, carries: &[&str]) {
+        let carries = carries.iter().copied().map(name).collect();
+        let seat = Seat { name: name(node), site: name(site), role, carries };
+        let (key, secret) = (self.new_key(), self.random.random());
+        let grant = Grant { key: PublicKey::of(&key), seal_key: [0; 32], seat: seat.clone() };
+        let credential = self.at("hub", |hub| {
+            hub.handle_invite(&secret, seat, Period::days(1)).unwrap();
+            hub.handle_join(grant.key, &secret, grant.seal_key).unwrap()
+        });
+        self.add(Identity { fleet: self.machines[0].identity.fleet, key, grant, credential, root: None });
+    }
+
+    pub fn join_edge(&mut self, node: &str, site: &str) {
+        self.join(node, site, Role::Edge, &[]);
+        self.link("hub", node);
+    }
+
+    pub fn index(&self, node: &str) -> usize {
+        self.machines.iter().position(|machine| machine.seat().name.as_str() == node).unwrap()
+    }
+
+    pub fn machine(&mut self, node: &str) -> &mut Machine {
+        let index = self.index(node);
+        &mut self.machines[index]
+    }
+
+    pub fn trace(&self, machine: usize, text: impl FnOnce() -> String) {
+        if self.tracing {
+            println!("{:>9} {:6} {}", self.now, self.machines[machine].seat().name, text());
+        }
+    }
+
+    /// Short, but in rough times now and then as long as `longest`.
+    pub fn delay(&mut self, longest: u64) -> u64 {
+        match self.rough {
+            true if self.random.random_bool(0.1) => self.random.random_range(1..=longest),
+            true => self.random.random_range(1..=20),
+            false => 1,
+        }
+    }
+
+    pub fn schedule(&mut self, at: Instant, event: Event) {
+        self.scheduled += 1;
+        self.events.insert((at.max(self.now), self.scheduled), event);
+    }
+
+    fn run_until(&mut self, end: Instant) {
+        for _ in 0..EVENTS_PER_WAIT {
+            let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= end) else { return };
+            self.now = next.key().0;
+            match next.remove() {
+                Event::Poll(machine) => self.poll_if_due(machine),
+                Event::Commit(machine) => self.commit(machine),
+                Event::Attach(machine) => self.attach(machine),
+                Event::JobEnds(machine, runner, result) => self.job_ends(machine, runner, result),
+                Event::Dial(from, to) => self.dial(from, to),
+                Event::Arrives(machine, peer, message) => self.arrives(machine, peer, message),
+                Event::NoticesBreak(machine, peer) => self.notices_break(machine, peer),
+            }
+        }
+        panic!("the fleet does not come to rest");
+    }
+
+    pub fn pass_millis(&mut self, millis: u64) {
+        let end = self.now + millis;
+        self.run_until(end);
+        self.now = end;
+    }
+
+    pub fn pass(&mut self, length: &str) {
+        self.pass_millis(period(length).0);
+    }
+
+    /// Goes on until nothing is left to happen.
+    pub fn settle(&mut self) {
+        self.run_until(Instant::MAX);
+    }
+
+    pub fn running_jobs(&self) -> impl Iterator<Item = JobId> {
+        self.machines.iter().filter_map(|machine| machine.runner.as_ref()).flat_map(Runner::running)
+    }
+}

@@ -1,0 +1,168 @@
+//! Links, and the connections over them. Frames keep their order, and blobs travel apart from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use outstation::engine::Shelf;
+use outstation::engine::effect::{Gap, PeerEffect, PeerId};
+use outstation::engine::replication::checkpoint::{Packer, Verified};
+use outstation::model::frame::Frame;
+use outstation::model::id::Hash;
+
+use crate::disk::spans;
+use crate::fleet::{Event, Fleet, Instant};
+
+pub enum Message {
+    Frame(Frame),
+    Blob(Hash, Bytes),
+}
+
+struct Connection {
+    ends: [usize; 2],
+    /// When the latest frame reaches each end.
+    arrivals: [Instant; 2],
+}
+
+#[derive(Default)]
+pub struct Network {
+    pub links: BTreeSet<[usize; 2]>,
+    pub cut: BTreeSet<[usize; 2]>,
+    connections: BTreeMap<PeerId, Connection>,
+    opened: u64,
+}
+
+impl Network {
+    pub fn connections(&self) -> Vec<(PeerId, [usize; 2])> {
+        self.connections.iter().map(|(id, connection)| (*id, connection.ends)).collect()
+    }
+}
+
+impl Fleet {
+    pub fn link(&mut self, from: &str, to: &str) {
+        self.network.links.insert([self.index(from), self.index(to)]);
+        self.dial_all();
+    }
+
+    pub fn cut_links(&mut self, chosen: impl Fn(&[usize; 2]) -> bool) {
+        self.network.cut.extend(self.network.links.iter().copied().filter(&chosen));
+        self.break_connections(chosen);
+    }
+
+    pub fn isolate(&mut self, node: &str) {
+        let index = self.index(node);
+        self.trace(index, || "is cut off".to_owned());
+        self.cut_links(|ends| ends.contains(&index));
+    }
+
+    pub fn heal(&mut self) {
+        self.trace(0, || "all links heal".to_owned());
+        self.network.cut.clear();
+        self.dial_all();
+    }
+
+    pub fn dial_all(&mut self) {
+        for [from, to] in self.network.links.clone() {
+            let delay = self.delay(1000);
+            self.schedule(self.now + delay, Event::Dial(from, to));
+        }
+    }
+
+    pub fn dial(&mut self, from: usize, to: usize) {
+        let (ends, up) = ([from, to], self.is_up(from) && self.is_up(to));
+        let network = &mut self.network;
+        if !up || network.cut.contains(&ends) || network.connections.values().any(|it| it.ends == ends) {
+            return;
+        }
+        network.opened += 1;
+        let id = PeerId(network.opened);
+        network.connections.insert(id, Connection { ends, arrivals: [0; 2] });
+        for (near, far) in [(from, to), (to, from)] {
+            let grant = self.machines[far].identity.grant.clone();
+            self.tell(near, |node| node.handle_connected(id, grant));
+        }
+    }
+
+    /// What is on its way is lost. Each end finds out in its own time, perhaps after they have reconnected.
+    pub fn break_connections(&mut self, chosen: impl Fn(&[usize; 2]) -> bool) {
+        for (id, ends) in self.network.connections().into_iter().filter(|(_, ends)| chosen(ends)) {
+            self.network.connections.remove(&id);
+            for end in ends {
+                let delay = self.delay(3000);
+                self.schedule(self.now + delay, Event::NoticesBreak(end, id));
+            }
+        }
+        self.dial_all();
+    }
+
+    pub fn notices_break(&mut self, machine: usize, peer: PeerId) {
+        if self.is_up(machine) {
+            self.tell(machine, |node| node.handle_disconnected(peer));
+        }
+    }
+
+    pub fn tell_peer(&mut self, machine: usize, peer: PeerId, effect: PeerEffect) {
+        match effect {
+            PeerEffect::Send(frame) => self.send(machine, peer, Message::Frame(frame)),
+            PeerEffect::SendRecords(gap) => self.send_records(machine, peer, &gap),
+            PeerEffect::SendBlob(hash) => {
+                let bytes = self.agent(machine).shelf.blob(&hash).expect("a blob that is sent is held");
+                self.send(machine, peer, Message::Blob(hash, bytes));
+            }
+            PeerEffect::SendLog { .. } => unreachable!("nobody asks for a log"),
+            PeerEffect::Close(reason) => panic!("an honest peer was shut out: {reason}"),
+        }
+    }
+
+    fn send_records(&mut self, index: usize, peer: PeerId, gap: &Gap) {
+        if !self.network.connections.contains_key(&peer) {
+            return;
+        }
+        let machine = &self.machines[index];
+        let mut packer = Packer::new(&machine.identity.fleet, &machine.identity.key, gap);
+        let in_gap = spans(&machine.disk.journal).filter(|span| {
+            span.after.incarnation == gap.after.incarnation
+                && span.end() > gap.after
+                && span.stream == gap.stream
+        });
+        for span in in_gap {
+            self.promises.note_sent(span);
+            // A driver may stop after any span.
+            if !packer.take(span.clone()) || (self.rough && rand::RngExt::random_bool(&mut self.random, 0.1))
+            {
+                break;
+            }
+        }
+        let (packed, reached) = packer.finish();
+        assert!(reached > gap.after.count, "records that are sent are durable");
+        for frame in packed.into_iter().map(|span| Frame::Records(Box::new(span))).chain([Frame::Flush]) {
+            self.send(index, peer, Message::Frame(frame));
+        }
+        self.tell(index, |node| node.handle_sent(peer, reached));
+    }
+
+    fn send(&mut self, from: usize, peer: PeerId, message: Message) {
+        let mut arrival = self.now + self.delay(1500);
+        let Some(connection) = self.network.connections.get_mut(&peer) else { return };
+        let far = usize::from(connection.ends[0] == from);
+        if let Message::Frame(_) = message {
+            arrival = arrival.max(connection.arrivals[far]);
+            connection.arrivals[far] = arrival;
+        }
+        let to = connection.ends[far];
+        self.schedule(arrival, Event::Arrives(to, peer, message));
+    }
+
+    pub fn arrives(&mut self, machine: usize, peer: PeerId, message: Message) {
+        if !self.network.connections.contains_key(&peer) {
+            return;
+        }
+        let fleet = self.machines[machine].identity.fleet;
+        self.tell(machine, |node| match message {
+            Message::Frame(Frame::Records(span)) => {
+                node.handle_span(peer, Verified::new(*span, &fleet).expect("an honest span verifies"));
+            }
+            Message::Frame(frame) => node.handle_frame(peer, frame),
+            Message::Blob(hash, bytes) => node.handle_blob(peer, hash, bytes),
+        });
+    }
+}

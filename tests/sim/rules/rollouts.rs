@@ -1,0 +1,60 @@
+use outstation::engine::tasking::RunState;
+use outstation::model::id::RunId;
+
+use crate::fleet::Fleet;
+
+const EDGES: [&str; 4] = ["a", "b", "c", "d"];
+
+fn rollout(rollout: &str, script: &str, silent: &[&str]) -> (Fleet, RunId) {
+    let mut fleet = Fleet::with_edges(&EDGES);
+    let steps =
+        format!("[{{name: s, run: {script}, retry: {{attempts: 1}}}}, {{name: then, run: ok, needs: [s]}}]");
+    fleet.apply("hub", &format!("{{kind: workflow, name: w, rollout: {{{rollout}}}, steps: {steps}}}"));
+    for edge in silent {
+        fleet.isolate(edge);
+    }
+    let run = fleet.run("hub", "w", &EDGES);
+    (fleet, run)
+}
+
+/// The edges that hold any record of the run.
+fn ordered(fleet: &mut Fleet, run: RunId) -> Vec<&'static str> {
+    EDGES.into_iter().filter(|edge| fleet.node(edge).runs().contains(run)).collect()
+}
+
+#[test]
+fn the_canary_goes_first_and_each_wave_soaks_across_a_restart() {
+    let (mut fleet, run) = rollout("canary: c, waves: [50%], soak: 1h", "ok", &[]);
+    fleet.pass("30m");
+    fleet.reboot("hub");
+    fleet.pass("29m");
+    assert_eq!(ordered(&mut fleet, run), ["c"]);
+    fleet.pass("2m");
+    assert_eq!(ordered(&mut fleet, run), ["a", "c"]);
+    fleet.pass("1h");
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+}
+
+#[test]
+fn an_abort_pauses_the_run_until_it_is_resumed() {
+    let (mut fleet, run) = rollout("waves: [2]", "fail-on a", &[]);
+    fleet.settle();
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Paused));
+    assert_eq!(ordered(&mut fleet, run), ["a", "b"]);
+    assert!(fleet.launched().contains(&"then@b".to_owned()), "a site that has started finishes");
+    fleet.order("hub", |hub| hub.handle_resume(run));
+    assert_eq!((fleet.run_state("hub", run), fleet.launches.len()), (Some(RunState::Failed), 7));
+}
+
+#[test]
+fn a_silent_site_is_neither_a_success_nor_a_failure() {
+    let (mut fleet, run) = rollout("waves: [2]", "ok", &["a"]);
+    fleet.settle();
+    assert_eq!((fleet.run_state("hub", run), ordered(&mut fleet, run)), (Some(RunState::Running), vec!["b"]));
+    fleet.heal();
+    fleet.settle();
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+
+    let (mut fleet, run) = rollout("waves: [2], advance_at: 50%", "ok", &["a"]);
+    assert_eq!(ordered(&mut fleet, run), ["b", "c", "d"]);
+}
