@@ -1,0 +1,41 @@
+//! Drives the release binary through its command line, beside `make -j2`, and prints the figures in
+//! docs/performance.md. `cargo bench -- steps wire` runs only those parts.
+
+mod footprint;
+mod graphs;
+mod node;
+#[path = "../../tests/fleet/relay.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod relay;
+mod scale;
+mod steps;
+mod wire;
+
+use std::time::{Duration, Instant};
+
+fn main() {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let parts: [(&str, fn()); 4] =
+        [("steps", steps::measure), ("footprint", footprint::measure), ("wire", wire::measure), ("scale", scale::measure)];
+    for (name, measure) in parts {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            println!("\n## {name}");
+            measure();
+        }
+    }
+}
+
+fn timed(action: impl FnOnce()) -> Duration {
+    let began = Instant::now();
+    action();
+    began.elapsed()
+}
+
+fn median(mut times: Vec<Duration>) -> Duration {
+    times.sort();
+    times[times.len() / 2]
+}
+
+fn millis(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}

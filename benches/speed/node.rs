@@ -1,0 +1,132 @@
+//! A real node, reached only through the command line.
+
+use std::fs;
+use std::net::{SocketAddr, UdpSocket};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_outstation");
+
+/// Under target/, because /tmp may be in memory.
+pub fn folder() -> TempDir {
+    tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
+}
+
+/// cargo lengthens the search for libraries, which would slow every /bin/true and so flatter us.
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", "/usr/bin:/bin").stdin(Stdio::null());
+    command
+}
+
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// A field of /proc/PID/status or smaps_rollup, in MiB.
+fn mebibytes(pid: u32, file: &str, field: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
+    let line = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+pub struct Node {
+    folder: TempDir,
+    agent: Option<Child>,
+}
+
+impl Node {
+    pub fn hub() -> (Self, SocketAddr) {
+        let address = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let mut node = Self { folder: folder(), agent: None };
+        node.run(&["init", "--name", "hub", "--listen", &address.to_string()]);
+        node.start();
+        (node, address)
+    }
+
+    pub fn edge(&self, through: SocketAddr) -> Self {
+        let mut node = Self { folder: folder(), agent: None };
+        node.run(&["join", &self.run(&["invite", "edge", "--site", "shop"]), "--peer", &through.to_string()]);
+        node.start();
+        node.run(&["sync"]);
+        node
+    }
+
+    pub fn data(&self) -> PathBuf {
+        self.folder.path().join("data")
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = command(PROGRAM);
+        command.arg("--data").arg(self.data()).args(arguments).current_dir(self.folder.path());
+        command
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> String {
+        succeed(&mut self.command(arguments))
+    }
+
+    pub fn json(&self, arguments: &[&str]) -> Value {
+        serde_json::from_str(&succeed(self.command(arguments).arg("--json"))).unwrap()
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> &Path {
+        fs::write(self.folder.path().join(name), text).unwrap();
+        self.folder.path()
+    }
+
+    pub fn apply(&self, manifest: &str) {
+        self.write("applied.yaml", manifest);
+        self.run(&["apply", "applied.yaml"]);
+    }
+
+    /// Returns how long it took until `status` succeeded.
+    pub fn start(&mut self) -> Duration {
+        let began = Instant::now();
+        self.agent = Some(self.command(&["agent"]).stderr(Stdio::null()).spawn().unwrap());
+        while !self.command(&["status"]).output().unwrap().status.success() {
+            assert!(began.elapsed() < Duration::from_secs(60), "the agent did not start");
+        }
+        began.elapsed()
+    }
+
+    pub fn stop(&mut self) {
+        if let Some(mut agent) = self.agent.take() {
+            kill_process(Pid::from_child(&agent), Signal::TERM).unwrap();
+            agent.wait().unwrap();
+        }
+    }
+
+    fn agent(&self) -> u32 {
+        self.agent.as_ref().unwrap().id()
+    }
+
+    fn runner(&self) -> u32 {
+        let wanted = format!("{}\0runner\0", self.data().display());
+        let pids = fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+        let is_ours = |pid: &u32| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(&wanted));
+        pids.filter(is_ours).max().expect("the agent has a runner")
+    }
+
+    /// Of the agent and the runner together, in MiB.
+    pub fn memory(&self, file: &str, field: &str) -> f64 {
+        [self.agent(), self.runner()].into_iter().map(|pid| mebibytes(pid, file, field)).sum()
+    }
+
+    pub fn peak_memory(&self) -> f64 {
+        self.memory("status", "VmHWM")
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
