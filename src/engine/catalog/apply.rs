@@ -44,7 +44,9 @@ impl Node {
         dry_run: bool,
     ) -> Result<Result<Vec<Applied>, Vec<Fault>>, Refusal> {
         let scope = self.known.commands()?;
-        documents.iter_mut().for_each(|document| self.fill_in_this_node(document));
+        for document in &mut documents {
+            self.fill_in_this_node(document);
+        }
         let sent: BTreeSet<Hash> = files.iter().map(|bytes| Hash::of(bytes)).collect();
         let faults = check(&self.known, &documents, &sent);
         if !faults.is_empty() {
@@ -86,7 +88,9 @@ impl Node {
             applied.push(Applied { kind, name, change, replaces_edits_at });
         }
         if !dry_run {
-            blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
+            for bytes in blobs {
+                self.store(bytes);
+            }
             self.write_edits(edits, &scope);
         }
         Ok(Ok(applied))

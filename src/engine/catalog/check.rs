@@ -217,7 +217,9 @@ impl<'a> Checker<'a> {
                 continue;
             }
             match self.work(task) {
-                Some(Definition::Task(definition)) => drop(tasks.insert(task.clone(), definition)),
+                Some(Definition::Task(definition)) => {
+                    tasks.insert(task.clone(), definition);
+                }
                 Some(_) => self.fault(
                     index,
                     Spot::StepTask(at),

@@ -100,11 +100,13 @@ impl Inventory {
         }
 
         let mut items: Vec<Item> = Vec::with_capacity(drafts.len());
-        let mut path = vec![(None, children.remove(&None).unwrap_or_default().into_iter())];
+        let mut path = vec![(None::<u32>, children.remove(&None).unwrap_or_default().into_iter())];
         while let Some((parent, siblings)) = path.last_mut() {
             let (parent, count) = (*parent, items.len() as u32);
             let Some((name, draft)) = siblings.next() else {
-                parent.into_iter().for_each(|parent: u32| items[parent as usize].end = count);
+                if let Some(parent) = parent {
+                    items[parent as usize].end = count;
+                }
                 path.pop();
                 continue;
             };

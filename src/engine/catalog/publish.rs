@@ -35,7 +35,11 @@ impl<'a> Needs<'a> {
         let mut targets = BTreeSet::new();
         for (index, item) in (0..).zip(inventory.items()) {
             if let Some(site) = site_of.get(&item.owner) {
-                inventory.line(index).take_while(|index| targets.insert((*index, *site))).for_each(drop);
+                for index in inventory.line(index) {
+                    if !targets.insert((index, *site)) {
+                        break;
+                    }
+                }
             }
         }
         Self { known, inventory, sites: site_of.into_values().collect(), targets }
@@ -149,11 +153,13 @@ impl Node {
                 }
             }
         }
-        blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
+        for bytes in blobs {
+            self.store(bytes);
+        }
         for (site, copies) in copies {
-            copies
-                .into_iter()
-                .for_each(|copy| self.write(Audience::Orders(site.clone()), Record::SiteCopy(copy)));
+            for copy in copies {
+                self.write(Audience::Orders(site.clone()), Record::SiteCopy(copy));
+            }
         }
     }
 }

@@ -35,10 +35,9 @@ pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, kn
     }
     for outputs in live.outputs_needed(facts, &me.site, index) {
         let step = env_word(live.recipe.steps[outputs.step as usize].name.as_str());
-        outputs
-            .values
-            .iter()
-            .for_each(|(name, value)| set(&format!("OUTPUT_{step}_{}", env_word(name)), value));
+        for (name, value) in &outputs.values {
+            set(&format!("OUTPUT_{step}_{}", env_word(name)), value);
+        }
     }
 
     let command = match &rule.job.run {

@@ -67,7 +67,9 @@ impl Node {
             self.runs.refresh(id, &self.known);
             self.account_for_jobs(id, same || previous_exited_empty);
         }
-        ended.into_iter().for_each(|result| self.handle_result(result));
+        for result in ended {
+            self.handle_result(result);
+        }
         for job in running {
             // Only a journal that was set back has no record of a job. Its assignment waits until it is dead.
             if self.running_index(job).is_none() && self.runs.get(job.run).is_none_or(|run| run.live.is_ok())
@@ -88,7 +90,9 @@ impl Node {
     /// Ends all jobs and starts no more. The next agent goes on from there.
     pub fn handle_suspend(&mut self) {
         self.supervision.suspended = true;
-        self.supervision.jobs.keys().copied().collect::<Vec<_>>().into_iter().for_each(|job| self.stop(job));
+        for job in self.supervision.jobs.keys().copied().collect::<Vec<_>>() {
+            self.stop(job);
+        }
     }
 
     pub fn handle_result(&mut self, result: JobResult) {
@@ -203,7 +207,9 @@ impl Node {
             index,
             Status { phase: Phase::Running, jobs, attempts, exit_code: None, detail, ..last },
         );
-        self.job_id(run, index).into_iter().for_each(|job| self.launch(job, index));
+        if let Some(job) = self.job_id(run, index) {
+            self.launch(job, index);
+        }
     }
 
     fn launch(&mut self, id: JobId, index: usize) {
@@ -215,7 +221,9 @@ impl Node {
     }
 
     pub(super) fn stop_job(&mut self, run: RunId, index: usize) {
-        self.job_id(run, index).into_iter().for_each(|job| self.stop(job));
+        if let Some(job) = self.job_id(run, index) {
+            self.stop(job);
+        }
     }
 
     fn stop(&mut self, job: JobId) {

@@ -68,6 +68,12 @@ pub fn with_reason(status: Status, phase: Phase, reason: String) -> Status {
     Status { phase, detail, ..status }
 }
 
+/// After someone has asked for a retry, which grants a fresh set of attempts.
+pub fn reopened(status: &Status) -> Status {
+    let Status { serial, jobs, attempts, .. } = *status;
+    Status { phase: Phase::Reopened, serial, jobs, attempts, forgiven: attempts, ..Status::default() }
+}
+
 pub fn has_rebooted(status: &Status, boot: BootId) -> bool {
     status.detail.as_ref().and_then(|detail| detail.boot).is_some_and(|then| then != boot)
 }

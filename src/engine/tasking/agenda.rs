@@ -110,7 +110,9 @@ impl Agenda {
     /// Whether any was waiting.
     pub fn release_root(&mut self, root: u32) -> bool {
         let waiting = self.queued.remove(&root).unwrap_or_default();
-        waiting.iter().for_each(|(index, approval)| self.offer(*index, *approval));
+        for (index, approval) in &waiting {
+            self.offer(*index, *approval);
+        }
         !waiting.is_empty()
     }
 

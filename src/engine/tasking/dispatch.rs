@@ -93,8 +93,12 @@ impl Node {
             }
         }
         self.runs.loaded.get_mut(&id)?.exports = exports;
-        blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
-        orders.into_iter().for_each(|(site, order)| self.write(Audience::Orders(site), Record::Order(order)));
+        for bytes in blobs {
+            self.store(bytes);
+        }
+        for (site, order) in orders {
+            self.write(Audience::Orders(site), Record::Order(order));
+        }
         Some(())
     }
 
@@ -116,7 +120,9 @@ impl Node {
                 copies.push((audience, Request { run: id, id: *request, action: filed.action.clone() }));
             }
         }
-        copies.into_iter().for_each(|(audience, request)| self.write(audience, Record::Request(request)));
+        for (audience, request) in copies {
+            self.write(audience, Record::Request(request));
+        }
         Some(())
     }
 

@@ -43,7 +43,9 @@ fn step_order(needs: &[Vec<Need>]) -> Result<Vec<usize>, Refusal> {
     let mut unmet: Vec<usize> = needs.iter().map(Vec::len).collect();
     let mut dependants = vec![Vec::new(); needs.len()];
     for (step, needs) in needs.iter().enumerate() {
-        needs.iter().for_each(|need| dependants[need.step].push(step));
+        for need in needs {
+            dependants[need.step].push(step);
+        }
     }
     let mut free: BinaryHeap<_> = (0..needs.len()).filter(|step| unmet[*step] == 0).map(Reverse).collect();
     let mut order = Vec::with_capacity(needs.len());
@@ -179,7 +181,11 @@ fn pin_targets(plan: &mut Plan, known: &Known) {
     let inventory = known.inventory();
     let mut used = BTreeSet::new();
     for assignment in &plan.assignments {
-        inventory.line(assignment.target).take_while(|target| used.insert(*target)).for_each(drop);
+        for target in inventory.line(assignment.target) {
+            if !used.insert(target) {
+                break;
+            }
+        }
     }
     let used: Vec<u32> = used.into_iter().collect();
     let pinned = |target: u32| used.partition_point(|other| *other < target) as u32;
@@ -194,6 +200,10 @@ fn pin_targets(plan: &mut Plan, known: &Known) {
         let (name, kind, properties) = (item.name.clone(), item.kind.clone(), item.properties.clone());
         plan.targets.push(PlannedTarget { name, kind, parent: item.parent.map(pinned), owner, properties });
     }
-    plan.assignments.iter_mut().for_each(|assignment| assignment.target = pinned(assignment.target));
-    plan.roots.iter_mut().for_each(|root| root.target = pinned(root.target));
+    for assignment in &mut plan.assignments {
+        assignment.target = pinned(assignment.target);
+    }
+    for root in &mut plan.roots {
+        root.target = pinned(root.target);
+    }
 }

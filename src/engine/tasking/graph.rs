@@ -62,8 +62,12 @@ impl Graph {
         }
         edges.sort_unstable_by_key(|(from, ..)| *from);
         let mut starts = vec![0; vertices as usize + 1];
-        edges.iter().for_each(|(from, ..)| starts[*from as usize + 1] += 1);
-        (1..starts.len()).for_each(|vertex| starts[vertex] += starts[vertex - 1]);
+        for (from, ..) in &edges {
+            starts[*from as usize + 1] += 1;
+        }
+        for vertex in 1..starts.len() {
+            starts[vertex] += starts[vertex - 1];
+        }
         Self {
             assignments,
             stretches,

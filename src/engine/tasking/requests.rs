@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::Facts;
-use super::live::{Live, State};
+use super::live::Live;
+use super::state::State;
 use crate::engine::{Node, Refusal};
 use crate::model::grant::Scope;
 use crate::model::id::{Ordinal, RequestId, RunId};

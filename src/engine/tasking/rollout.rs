@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::Facts;
-use super::live::{Live, Tally};
+use super::live::Live;
+use super::state::Tally;
 use crate::engine::{Known, Node, Refusal};
 use crate::model::definition::{Definition, Rollout};
 use crate::model::edit::Namespace;
@@ -49,7 +50,9 @@ pub fn assign_waves(targets: &[u32], rollout: Option<&Rollout>, known: &Known) -
     let (mut placed, mut wave) = (canary_count, u32::from(canary_count > 0));
     for end in rollout.waves.iter().map(|share| share.of(total)).chain([total]) {
         if end > placed {
-            rest[placed - canary_count..end - canary_count].iter_mut().for_each(|root| root.wave = wave);
+            for root in &mut rest[placed - canary_count..end - canary_count] {
+                root.wave = wave;
+            }
             (placed, wave) = (end, wave + 1);
         }
     }
@@ -76,7 +79,9 @@ fn has_setback(tally: &Tally) -> bool {
 impl Waves {
     pub(super) fn new(plan: &Plan) -> Self {
         let mut tallies: BTreeMap<u32, WaveTally> = BTreeMap::new();
-        plan.roots.iter().for_each(|root| tallies.entry(root.wave).or_default().roots += 1);
+        for root in &plan.roots {
+            tallies.entry(root.wave).or_default().roots += 1;
+        }
         Self { tallies, setbacks: BTreeSet::new() }
     }
 
@@ -161,7 +166,9 @@ impl Node {
             return None;
         }
         match (live.verdict(rollout, facts), live.next_wave()) {
-            (Verdict::Abort { reason, roots }, _) => drop(self.request(id, Action::Abort { reason, roots })),
+            (Verdict::Abort { reason, roots }, _) => {
+                self.request(id, Action::Abort { reason, roots });
+            }
             (Verdict::Passed, Some(wave)) => {
                 let began =
                     facts.soaking.filter(|(soaking, _)| *soaking == live.released).map(|(_, began)| began);

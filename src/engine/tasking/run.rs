@@ -73,10 +73,12 @@ impl Run {
             Changed::Waves => (due.review, due.reconsider, due.orders) = (true, true, true),
             Changed::Request => (due.review, due.reconsider, due.forwarding) = (true, true, true),
             Changed::Remote => due.remote = true,
-            Changed::Owner(key) => drop(due.owners.insert(key)),
+            Changed::Owner(key) => {
+                due.owners.insert(key);
+            }
             Changed::Assignment(ordinal) => {
                 if let Ok(live) = &mut self.live {
-                    live.plan.index_of(ordinal).into_iter().for_each(|index| live.mark(index));
+                    live.mark(ordinal);
                 }
             }
         }
@@ -153,6 +155,6 @@ impl Run {
     }
 
     fn owes_nothing(&self, live: &Live, known: &Known) -> bool {
-        live.agenda.owner.is_none() || super::owner::unanswered(live, &self.facts, known).next().is_none()
+        live.agenda.owner.is_none() || super::answers::unanswered(live, &self.facts, known).next().is_none()
     }
 }

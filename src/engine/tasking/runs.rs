@@ -7,10 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{Facts, Source};
-use super::live::{RunState, State};
 use super::queue::Queues;
 use super::recipe::Recipes;
 use super::run::{Run, Unready};
+use super::state::{RunState, State};
 use crate::engine::saved::{compress, expand};
 use crate::engine::{Known, Node};
 use crate::model::codec::{self, Malformed};
@@ -203,9 +203,9 @@ impl Runs {
 
     pub(super) fn set_wake(&mut self, id: RunId, wake: Option<SteadyTime>) {
         if let Some(run) = self.loaded.get_mut(&id).filter(|run| run.wake != wake) {
-            std::mem::replace(&mut run.wake, wake)
-                .into_iter()
-                .for_each(|old| drop(self.timers.remove(&(old, id))));
+            if let Some(old) = std::mem::replace(&mut run.wake, wake) {
+                self.timers.remove(&(old, id));
+            }
             self.timers.extend(wake.map(|wake| (wake, id)));
         }
     }
@@ -274,7 +274,9 @@ impl Runs {
                 self.rank = self.rank.max(summary.as_ref().map_or(0, |summary| summary.rank));
                 self.shelved.insert(id, summary);
             }
-            Piece { id, facts, .. } => drop(self.loaded.insert(id, Run::new(id, expand(&facts)?))),
+            Piece { id, facts, .. } => {
+                self.loaded.insert(id, Run::new(id, expand(&facts)?));
+            }
         }
         Ok(())
     }

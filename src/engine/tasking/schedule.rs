@@ -59,9 +59,9 @@ impl Schedules {
         now: SteadyTime,
     ) {
         match through {
-            Some(through) => drop(self.fired.insert(timetable, (through, now))),
-            None => drop(self.fired.remove(&timetable)),
-        }
+            Some(through) => self.fired.insert(timetable, (through, now)),
+            None => self.fired.remove(&timetable),
+        };
     }
 
     pub(in crate::engine) fn wake(&self) -> Option<SteadyTime> {
@@ -186,9 +186,9 @@ impl Node {
             .is_active(|| Subject::active(Namespace::Schedule, &name), &self.known.me.seat.scope())
         {
             match times.into_iter().try_for_each(|time| self.fire(duty, time)) {
-                Ok(()) => drop(self.schedules.failures.remove(&name)),
-                Err(refusal) => drop(self.schedules.failures.insert(name, refusal.message)),
-            }
+                Ok(()) => self.schedules.failures.remove(&name),
+                Err(refusal) => self.schedules.failures.insert(name, refusal.message),
+            };
         }
     }
 
@@ -225,6 +225,7 @@ impl Node {
             schedule.params.clone(),
             source,
         )?;
-        self.submit(planned, nonce).map(drop)
+        self.submit(planned, nonce)?;
+        Ok(())
     }
 }

@@ -30,7 +30,11 @@ pub fn slice(plan: &Plan, kept: &[u32], owners: &[Owner]) -> Plan {
     let mut targets = BTreeSet::new();
     for target in assignments().map(|it| it.target).chain(roots.pick(&plan.roots).map(|root| root.target)) {
         let line = std::iter::successors(Some(target), |target| plan.targets[*target as usize].parent);
-        line.take_while(|target| targets.insert(*target)).for_each(drop);
+        for target in line {
+            if !targets.insert(target) {
+                break;
+            }
+        }
     }
     let targets = Subset::new(targets);
     let used_owners = Subset::new(targets.pick(&plan.targets).map(|target| target.owner));

@@ -202,7 +202,9 @@ impl Node {
                 .hint("run it on fewer roots at a time"));
         }
         let plan = payload(bytes, &mut blobs);
-        blobs.into_iter().for_each(|bytes| drop(self.store(bytes)));
+        for bytes in blobs {
+            self.store(bytes);
+        }
         self.write(home, Record::Submitted(Submitted { nonce, plan }));
         let id = RunId::derive(&self.known.me.key, &nonce);
         self.runs.refresh(id, &self.known);

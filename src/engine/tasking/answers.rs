@@ -1,0 +1,100 @@
+//! An owner applies each request if it still can, and answers either way.
+
+use super::facts::{Facts, Filed};
+use super::live::Live;
+use crate::engine::supervision::policy;
+use crate::engine::{Known, Node};
+use crate::model::id::{RequestId, RunId};
+use crate::model::record::Record;
+use crate::model::work::{Action, Answer, Phase, StatusRef};
+
+/// The requests that are this node's to answer, and that it has not.
+pub(super) fn unanswered<'a>(
+    live: &'a Live,
+    facts: &'a Facts,
+    known: &'a Known,
+) -> impl Iterator<Item = (RequestId, &'a Filed)> {
+    let answers = facts.reports.get(&known.me.key).map(|report| &report.answers);
+    let is_own = |status: &StatusRef| own_index(live, known, status).is_some();
+    let concerns = move |filed: &Filed| match &filed.action {
+        Action::Retry(statuses) => statuses.iter().any(is_own),
+        Action::Decide { asked, .. } => is_own(asked),
+        Action::Cancel | Action::Pause | Action::Abort { .. } | Action::Lift(_) => true,
+    };
+    let open =
+        facts.requests.iter().filter(move |(id, _)| answers.is_none_or(|answers| !answers.contains_key(id)));
+    open.filter(move |(_, filed)| filed.scope.covers(&known.me.seat.scope()) && concerns(filed))
+        .map(|(id, filed)| (*id, filed))
+}
+
+fn own_index(live: &Live, known: &Known, status: &StatusRef) -> Option<usize> {
+    live.plan.index_of(status.ordinal).filter(|index| live.owner(*index).key == Some(known.me.key))
+}
+
+impl Node {
+    /// In the order in which they reached this node. One that is not yet cleared holds those behind it.
+    pub(super) fn answer_requests(&mut self, id: RunId) {
+        let Some((live, facts)) = self.live(id) else { return };
+        let mut open: Vec<_> =
+            unanswered(live, facts, &self.known).map(|(request, filed)| (filed.arrival, request)).collect();
+        open.sort_unstable();
+        for (_, request) in open {
+            let Some(run) = self.runs.loaded.get_mut(&id) else { return };
+            let Some(filed) = run.facts.requests.get(&request) else { continue };
+            if !self.known.streams.is_cleared(&filed.location) {
+                run.expecting = true;
+                return;
+            }
+            let (action, author) = (filed.action.clone(), filed.author);
+            let by = self
+                .known
+                .members
+                .seat(&author)
+                .map_or_else(|| author.to_string(), |seat| seat.name.to_string());
+            let refusal = self.apply_request(id, &action, &by).err();
+            self.write_report(id, Record::Answer(Answer { run: id, request, refusal }));
+        }
+    }
+
+    fn apply_request(&mut self, id: RunId, action: &Action, by: &str) -> Result<(), String> {
+        let Some((live, _)) = self.live(id) else { return Ok(()) };
+        match action {
+            Action::Cancel
+                if live.agenda.open == 0 && !self.stance(id).is_some_and(|stance| stance.cancelled) =>
+            {
+                Err("it had already ended".to_owned())
+            }
+            Action::Cancel | Action::Pause | Action::Abort { .. } | Action::Lift(_) => Ok(()),
+            Action::Retry(statuses) => {
+                let own = |status| Some((own_index(live, &self.known, status)?, status.serial));
+                let own: Vec<_> = statuses.iter().filter_map(own).collect();
+                let mut outcome = Err("it had been retried already".to_owned());
+                for (index, serial) in own {
+                    let status = self.status(id, index);
+                    if status.serial == serial && status.phase.is_setback() {
+                        self.report(id, index, policy::reopened(&status));
+                        outcome = Ok(());
+                    }
+                }
+                outcome
+            }
+            Action::Decide { asked, approve } => {
+                let Some(index) = own_index(live, &self.known, asked) else { return Ok(()) };
+                let status = self.status(id, index);
+                let (phase, word) =
+                    if *approve { (Phase::Completed, "approved") } else { (Phase::Cancelled, "rejected") };
+                let is_open = status.phase == Phase::Asking && status.serial == asked.serial;
+                if is_open && !live.agenda.controls.cancelled {
+                    self.report(id, index, policy::with_reason(status, phase, format!("{word} at {by}")));
+                    return Ok(());
+                }
+                let follows = status.serial == asked.serial.saturating_add(1);
+                match status.detail.filter(|_| follows).map(|detail| detail.reason) {
+                    Some(reason) if status.phase == phase && reason.starts_with(word) => Ok(()),
+                    Some(reason) => Err(format!("too late: {reason}")),
+                    None => Err("too late: that question is no longer open".to_owned()),
+                }
+            }
+        }
+    }
+}
