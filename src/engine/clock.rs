@@ -69,6 +69,11 @@ impl Clock {
         now.wall < EARLIEST || (now.wall + SLACK < self.highest && !self.jump_was_undone(now))
     }
 
+    /// When a clock that is wrong, and that nobody sets, has caught up.
+    pub fn right_from(&self) -> WallTime {
+        WallTime(self.highest.0.saturating_sub(SLACK.0)).max(EARLIEST)
+    }
+
     /// The time before which the wall clock is wrong.
     pub fn floor(&self) -> WallTime {
         self.highest.max(EARLIEST)

@@ -81,7 +81,7 @@ impl Node {
             Entry::Note(note) => self.fold_note(note.clone()),
             Entry::Blob { hash, bytes } => {
                 self.known.blobs.insert(*hash, bytes.clone(), &*self.known.shelf);
-                self.runs.note_arrival();
+                self.runs.note_blob(*hash);
                 self.schedules.forget_timetables();
                 self.stir_wanting(hash);
                 if self.awaited_definitions.remove(hash) {
@@ -101,7 +101,7 @@ impl Node {
             Note::Cleared { stream, through } => {
                 self.known.streams.clear(&stream, through);
                 self.peers.note_change(&stream);
-                self.runs.note_arrival();
+                self.runs.note_cleared();
                 if stream.author == self.known.me.key {
                     self.runs.reconsider_all();
                 }

@@ -91,7 +91,14 @@ bitflags::bitflags! {
         const FAILED = 8;
         /// It ended in any way but completion.
         const INCOMPLETE = 16;
+        /// It is open, or so is one whose turn comes before its own.
+        const BUSY = 32;
     }
+}
+
+impl Signal {
+    /// Of assignments elsewhere whose end is not known.
+    pub const AWAITED: Self = Self::OPEN.union(Self::BUSY);
 }
 
 /// Results from elsewhere that a site waits for, copied in by a hub.

@@ -13,7 +13,7 @@ use crate::promises::Acknowledgement;
 use crate::seeds::for_each_seed;
 use crate::view::{View, states};
 
-const SEEDS: u64 = 12;
+const SEEDS: u64 = 60;
 const ACTIONS: usize = 50;
 /// Rounds of resuming and answering, after which every run must have ended.
 const ROUNDS_TO_FINISH: usize = 60;

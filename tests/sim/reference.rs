@@ -8,7 +8,7 @@ use rand::RngExt;
 use crate::fleet::Fleet;
 use crate::seeds::for_each_seed;
 
-const SEEDS: u64 = 150;
+const SEEDS: u64 = 500;
 const TYPES: [&str; 3] = ["x", "y", "z"];
 
 struct Target {

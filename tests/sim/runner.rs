@@ -156,8 +156,12 @@ impl Fleet {
 
     /// Ends a job that holds.
     pub fn end_job(&mut self, launch: &Launch, code: u8) {
-        let runner = self.machines[launch.machine].runner.as_ref().unwrap().id;
-        self.job_ends(launch.machine, runner, JobResult::bare(launch.job.id, Exit::Code(code)));
+        self.end_job_with(launch.machine, JobResult::bare(launch.job.id, Exit::Code(code)));
+    }
+
+    pub fn end_job_with(&mut self, machine: usize, result: JobResult) {
+        let runner = self.machines[machine].runner.as_ref().unwrap().id;
+        self.job_ends(machine, runner, result);
     }
 
     pub fn job_ends(&mut self, index: usize, runner: RunnerId, result: JobResult) {

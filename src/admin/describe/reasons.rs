@@ -47,7 +47,7 @@ impl RunSight<'_> {
         }
         let (rollout, next) = live.recipe.workflow.rollout.as_ref().zip(live.next_wave())?;
         let (current, next) = (live.released + 1, next + 1);
-        Some(match (live.verdict(rollout, self.facts), self.facts.soaking) {
+        Some(match (live.verdict(rollout), self.facts.soaking) {
             (Verdict::Needs(more), _) => {
                 format!("wave {next} waits for {more} more of the roots in wave {current} to succeed")
             }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::check::check;
-use super::{Edition, NODE_TYPE};
+use super::{History, NODE_TYPE};
 use crate::engine::{Node, Refusal, payload};
 use crate::model::definition::{Definition, Document, Kind};
 use crate::model::edit::{Edit, Namespace, Part, Subject, Value, Version};
@@ -70,7 +70,7 @@ impl Node {
             edits.extend(self.edit(subject, Value::Defined { kind, body }, &scope));
             replaces_edits_at.retain(|_| edits.len() > before);
 
-            let mut switches = self.declared_switches(kind.into(), &name, &scope);
+            let mut switches = self.switches_to_clear(kind.into(), &name, &scope);
             let declared = active.map(|on| (Subject::active(kind.into(), &name), on)).into_iter();
             for (subject, on) in
                 declared.chain(active_steps.iter().map(|(step, on)| (Subject::step_active(&name, step), *on)))
@@ -113,24 +113,24 @@ impl Node {
         }
     }
 
-    fn parts(
-        &self,
-        namespace: Namespace,
-        name: &Name,
-        scope: &Scope,
-    ) -> impl Iterator<Item = (&Subject, Option<&Edition>)> {
-        let from = self.known.catalog.histories.range(Subject::definition(namespace, name)..);
-        let own =
-            from.take_while(move |(subject, _)| subject.namespace == namespace && subject.name == *name);
-        own.map(move |(subject, history)| (subject, history.seen_from(scope)))
+    fn is_node(&self, namespace: Namespace, name: &Name) -> bool {
+        namespace == Namespace::Target && self.known.members.named(name.as_str()).is_some()
     }
 
-    fn declared_switches(&self, namespace: Namespace, name: &Name, scope: &Scope) -> BTreeSet<Subject> {
-        let declared = |edition: &Edition| matches!(edition.value, Value::Switch { declared: true, .. });
-        self.parts(namespace, name, scope)
-            .filter(|(_, it)| it.is_some_and(declared))
-            .map(|(subject, _)| subject.clone())
-            .collect()
+    /// The switches that end if a manifest is silent on them: those that one declared, and any that a deleted
+    /// definition left behind.
+    fn switches_to_clear(&self, namespace: Namespace, name: &Name, scope: &Scope) -> BTreeSet<Subject> {
+        let (catalog, definition) = (&self.known.catalog, Subject::definition(namespace, name));
+        let deleted =
+            catalog.current(&definition, scope).is_some_and(|edition| edition.value == Value::Absent)
+                && !self.is_node(namespace, name);
+        let ends = |history: &History| match history.seen_from(scope).map(|edition| &edition.value) {
+            Some(Value::Switch { declared, .. }) => *declared || deleted,
+            _ => false,
+        };
+        let parts = catalog.histories.range(definition..);
+        let parts = parts.take_while(|(subject, _)| subject.namespace == namespace && subject.name == *name);
+        parts.filter(|(_, history)| ends(history)).map(|(subject, _)| subject.clone()).collect()
     }
 
     /// An edit that replaces all that this node has seen, unless the subject has this value and no conflict.
@@ -162,13 +162,14 @@ impl Node {
         }
     }
 
-    /// Refuses while something else names it. Runs that have started keep their pinned versions.
+    /// Refuses while something else names it. Runs that have started keep their pinned versions, so its
+    /// switches stay: what they hold is not released.
     pub fn handle_delete(&mut self, kind: Kind, name: &Name) -> Result<(), Refusal> {
         let scope = self.known.commands()?;
         self.known.check_commands(kind, name)?;
-        if kind == Kind::Target
-            && self.known.members.named(name.as_str()).is_some()
-            && self.parts(kind.into(), name, &scope).next().is_none()
+        let subject = Subject::definition(kind.into(), name);
+        let defines = |history: &History| history.all().any(|edition| edition.definition().is_some());
+        if self.is_node(kind.into(), name) && !self.known.catalog.histories.get(&subject).is_some_and(defines)
         {
             return Err(Refusal::new(format!("`{name}` is a node, and so always a target")));
         }
@@ -176,9 +177,9 @@ impl Node {
             let refusal = Refusal::new(format!("the {user_kind} `{user}` still names the {kind} `{name}`"));
             return Err(refusal.hint(format!("change or delete `{user}` first")));
         }
-        let subjects = self.parts(kind.into(), name, &scope).map(|(subject, _)| subject.clone());
-        let edits = subjects.map(|subject| self.overriding_edit(subject, Value::Absent, &scope)).collect();
-        self.write_edits(edits, &scope);
+
+        let edit = self.overriding_edit(subject, Value::Absent, &scope);
+        self.write_edits(vec![edit], &scope);
         Ok(())
     }
 

@@ -165,22 +165,35 @@ impl Inventory {
         self.line(index).find_map(|index| self.get(index).properties.get(name))
     }
 
-    pub fn matches(&self, index: u32, selector: &Selector) -> bool {
-        selector.iter().all(|(key, choices)| {
-            let value = match key.as_str() {
+    /// The targets that match, in order, among these rising and separate ranges.
+    pub fn select(&self, selector: &Selector, within: &[Range<u32>]) -> Vec<u32> {
+        let mut selected: Vec<u32> = match selector.get("name") {
+            Some(names) => {
+                let is_within = |index: &u32| {
+                    let range = within.get(within.partition_point(|range| range.end <= *index));
+                    range.is_some_and(|range| range.contains(index))
+                };
+                let named = names.iter().filter_map(|name| self.find(name)).filter(is_within);
+                named.collect::<BTreeSet<_>>().into_iter().collect()
+            }
+            None => within.iter().cloned().flatten().collect(),
+        };
+        for (key, choices) in selector.iter().filter(|(key, _)| *key != "name") {
+            let choices: BTreeSet<&str> = choices.iter().map(String::as_str).collect();
+            let value = |index| match key.as_str() {
                 "type" => Some(&*self.get(index).kind),
-                "name" => Some(self.get(index).name.as_str()),
                 property => self.property(index, property),
             };
-            value.is_some_and(|value| choices.iter().any(|choice| choice == value))
-        })
+            selected.retain(|index| value(*index).is_some_and(|value| choices.contains(value)));
+        }
+        selected.shrink_to_fit();
+        selected
     }
 
     pub fn members(&self, group: &Group) -> BTreeSet<u32> {
         let listed = group.members.iter().filter_map(|name| self.find(name.as_str()));
         let all = 0..self.items.len() as u32;
-        let selected =
-            group.select.iter().flat_map(|select| all.clone().filter(|index| self.matches(*index, select)));
+        let selected = group.select.iter().flat_map(|select| self.select(select, std::slice::from_ref(&all)));
         listed.chain(selected).collect()
     }
 

@@ -74,15 +74,24 @@ impl<'a> Needs<'a> {
 
     /// The sites that need this subject, each with its own form of the definition if it has one.
     fn of(&self, subject: &Subject) -> BTreeMap<&'a Name, Option<Group>> {
+        let mut sites = self.definition(subject.namespace, &subject.name);
+        if subject.part != Part::Definition {
+            // A site that no longer needs the definition may still have a run that the switch must hold.
+            let definition = Subject::definition(subject.namespace, &subject.name);
+            let told = self.known.catalog.histories.get(&definition).into_iter().flat_map(|it| &it.published);
+            sites = sites.into_keys().chain(told.map(|copy| &copy.site)).map(|site| (site, None)).collect();
+        }
+        sites
+    }
+
+    fn definition(&self, namespace: Namespace, name: &Name) -> BTreeMap<&'a Name, Option<Group>> {
         let whole = |sites: BTreeSet<&'a Name>| sites.into_iter().map(|site| (site, None)).collect();
-        let group_sites = |group| whole(self.group(group).into_keys().collect());
-        match (subject.namespace, &subject.part) {
-            (Namespace::Target, _) => whole(self.target(&subject.name)),
-            (Namespace::Group, Part::Definition) => {
-                self.group(&subject.name).into_iter().map(|(site, group)| (site, Some(group))).collect()
+        match namespace {
+            Namespace::Target => whole(self.target(name)),
+            Namespace::Group => {
+                self.group(name).into_iter().map(|(site, group)| (site, Some(group))).collect()
             }
-            (Namespace::Group, _) => group_sites(&subject.name),
-            (Namespace::Schedule, _) => match self.known.defined(Namespace::Schedule, &subject.name) {
+            Namespace::Schedule => match self.known.defined(Namespace::Schedule, name) {
                 Some(Definition::Schedule(schedule)) => match (&schedule.target, &schedule.group) {
                     (Some(target), _) => whole(self.target(target)),
                     (_, Some(group)) => whole(self.group(group).into_keys().collect()),
@@ -90,7 +99,7 @@ impl<'a> Needs<'a> {
                 },
                 _ => BTreeMap::new(),
             },
-            (Namespace::Work, _) => BTreeMap::new(),
+            Namespace::Work => BTreeMap::new(),
         }
     }
 
@@ -140,7 +149,7 @@ impl Node {
                     .binary_search_by(|copy| copy.site.cmp(site))
                     .ok()
                     .map(|at| &history.published[at]);
-                // A site that no longer needs a target hears nothing more of it.
+                // A site that no longer needs a definition hears of no later version.
                 let current = last.map_or(value == Value::Absent, |last| {
                     last.digest == digest(&original.version, &value)
                         || last.generation > original.version.generation

@@ -3,9 +3,24 @@
 use crate::engine::Known;
 use crate::engine::tasking::{Facts, Live};
 use crate::model::job::{Job, JobId};
-use crate::model::name::env_word;
+use crate::model::name::{Name, env_word};
 
 const SHELL: [&str; 2] = ["/bin/sh", "-c"];
+/// All outputs in one job's environment. Linux starts no program whose environment is too large.
+const OUTPUT_VARIABLES_BYTES: usize = 256 * 1024;
+
+/// All that it needs or, past the bound, none: `context` has them in any case.
+fn output_variables(index: usize, live: &Live, facts: &Facts, site: &Name) -> Vec<(String, String)> {
+    let mut variables = Vec::new();
+    for outputs in live.outputs_needed(facts, site, index) {
+        let step = env_word(live.recipe.steps[outputs.step as usize].name.as_str());
+        for (name, value) in outputs.values {
+            variables.push((format!("OUTSTATION_OUTPUT_{step}_{}", env_word(&name)), value));
+        }
+    }
+    let bytes: usize = variables.iter().map(|(name, value)| name.len() + value.len()).sum();
+    if bytes <= OUTPUT_VARIABLES_BYTES { variables } else { Vec::new() }
+}
 
 pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, known: &Known) -> Job {
     let (plan, rule, me) = (&live.plan, live.rule(index), &known.me.seat);
@@ -33,12 +48,7 @@ pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, kn
     for (name, value) in layers.into_iter().rev().flat_map(|properties| properties.iter()) {
         set(&format!("PROP_{}", env_word(name)), value);
     }
-    for outputs in live.outputs_needed(facts, &me.site, index) {
-        let step = env_word(live.recipe.steps[outputs.step as usize].name.as_str());
-        for (name, value) in &outputs.values {
-            set(&format!("OUTPUT_{step}_{}", env_word(name)), value);
-        }
-    }
+    env.extend(output_variables(index, live, facts, &me.site));
 
     let command = match &rule.job.run {
         Some(text) => SHELL.into_iter().chain([text.as_str()]).map(str::to_owned).collect(),

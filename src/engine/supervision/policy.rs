@@ -13,6 +13,8 @@ const LONGEST_BACKOFF: Period = Period::minutes(10);
 /// `EX_TEMPFAIL`.
 const NOT_REACHABLE: &[u8] = &[75];
 const GIVE_UP: Period = Period::days(7);
+/// How a shell reports that SIGHUP, SIGKILL or SIGTERM ended its last command.
+const ENDED_BY_SHUTDOWN: [u8; 3] = [129, 137, 143];
 /// How long a step without a timeout waits for the reboot that it asked for.
 const REBOOT_WAIT: Period = Period::minutes(60);
 
@@ -89,6 +91,15 @@ pub fn did_not_reboot(rule: &StepRule, status: Status) -> Status {
     retry_or(rule, status, Phase::Failed, format!("the machine did not reboot within {}", reboot_wait(rule)))
 }
 
+/// A shutdown may well end the job that asked for it.
+fn may_precede_reboot(exit: &Exit) -> bool {
+    match exit {
+        Exit::Code(code) => *code == 0 || ENDED_BY_SHUTDOWN.contains(code),
+        Exit::Signal(_) | Exit::Vanished => true,
+        Exit::NotStarted(_) | Exit::TimedOut | Exit::Silent | Exit::Stopped => false,
+    }
+}
+
 pub struct Circumstances {
     pub cancelled: bool,
     pub boot: BootId,
@@ -120,8 +131,7 @@ pub fn after_job(rule: &StepRule, running: Status, result: JobResult, now: &Circ
             with_reason(settled(Phase::Failed), Phase::Failed, format!("it exited with 0, but {reason}"))
         }
         (Exit::Code(0), None) if asks => settled(Phase::Asking),
-        // A shutdown may well end the job that asked for it.
-        (Exit::Code(0) | Exit::Signal(_) | Exit::Vanished, _) if rule.flow.reboots => {
+        (exit, _) if rule.flow.reboots && may_precede_reboot(&exit) => {
             settled(if rebooted { Phase::Completed } else { Phase::Rebooting })
         }
         (Exit::Code(0), None) => settled(Phase::Completed),

@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::State;
 use super::facts::Controls;
 use super::recipe::{Recipe, StepRule};
+use crate::engine::clock::wake_for;
 use crate::model::id::Hash;
-use crate::model::time::SteadyTime;
+use crate::model::time::{Now, SteadyTime, WallTime};
 
 #[derive(Default)]
 pub struct Agenda {
@@ -30,8 +31,10 @@ pub struct Agenda {
     pub timers: BTreeSet<(SteadyTime, u32)>,
     /// Held by a pause, a switch, a window or the like, with whether each is an approval.
     held: Vec<(u32, bool)>,
-    /// When something that holds one of them may have passed.
-    pub look_again: Option<SteadyTime>,
+    /// The first time at which one of those that wait is too late to start.
+    deadline: Option<SteadyTime>,
+    /// The first time of day at which one of them is no longer held.
+    opens: Option<WallTime>,
     /// By root: behind another run.
     queued: BTreeMap<u32, Vec<(u32, bool)>>,
     /// By step: over its `parallel`.
@@ -103,8 +106,17 @@ impl Agenda {
         self.held.push((index, approval));
     }
 
-    pub fn look_again_at(&mut self, time: SteadyTime) {
-        self.look_again = Some(self.look_again.map_or(time, |other| other.min(time)));
+    pub fn look_again_at(&mut self, deadline: Option<SteadyTime>, opens: Option<WallTime>) {
+        self.deadline = self.deadline.into_iter().chain(deadline).min();
+        self.opens = self.opens.into_iter().chain(opens).min();
+    }
+
+    pub fn release_if_due(&mut self, now: Now) {
+        if self.deadline.is_some_and(|time| time <= now.steady)
+            || self.opens.is_some_and(|time| time <= now.wall)
+        {
+            self.release_all();
+        }
     }
 
     /// Whether any was waiting.
@@ -117,20 +129,19 @@ impl Agenda {
     }
 
     pub fn release_all(&mut self) {
-        self.look_again = None;
+        (self.deadline, self.opens) = (None, None);
         let queued = std::mem::take(&mut self.queued).into_values().flatten();
         for (index, approval) in std::mem::take(&mut self.held).into_iter().chain(queued) {
             self.offer(index, approval);
         }
     }
 
-    pub fn wake(&self) -> Option<SteadyTime> {
-        self.timers
-            .first()
-            .map(|(due, _)| *due)
-            .into_iter()
-            .chain(self.look_again)
-            .min()
-            .filter(|_| self.open > 0)
+    pub fn wake(&self, now: Now) -> Option<SteadyTime> {
+        let times = [
+            self.timers.first().map(|(due, _)| *due),
+            self.deadline,
+            self.opens.map(|time| wake_for(time, now)),
+        ];
+        times.into_iter().flatten().min().filter(|_| self.open > 0)
     }
 }

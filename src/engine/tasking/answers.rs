@@ -2,6 +2,7 @@
 
 use super::facts::{Facts, Filed};
 use super::live::Live;
+use super::run::Arrival;
 use crate::engine::supervision::policy;
 use crate::engine::{Known, Node};
 use crate::model::id::{RequestId, RunId};
@@ -42,7 +43,7 @@ impl Node {
             let Some(run) = self.runs.loaded.get_mut(&id) else { return };
             let Some(filed) = run.facts.requests.get(&request) else { continue };
             if !self.known.streams.is_cleared(&filed.location) {
-                run.expecting = true;
+                run.expects.push(Arrival::Clearance);
                 return;
             }
             let (action, author) = (filed.action.clone(), filed.author);

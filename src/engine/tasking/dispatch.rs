@@ -1,11 +1,14 @@
 //! What a hub does for a run that spans sites: order each site's part, forward requests, and copy in results.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::{Facts, Filed};
 use super::live::Live;
+use super::run::Run;
 use super::slice::{remote_stretches, slice};
 use crate::engine::{Node, payload};
+use crate::model::codec;
 use crate::model::grant::Scope;
 use crate::model::id::RunId;
 use crate::model::limits::RECORD_BYTES;
@@ -14,7 +17,10 @@ use crate::model::plan::{Owner, Wait};
 use crate::model::record::Record;
 use crate::model::stream::Audience;
 use crate::model::time::SteadyTime;
-use crate::model::work::{Action, Order, Relayed, Request, Signal, StatusRef};
+use crate::model::work::{Action, Order, Relayed, Request, Signal, StatusRef, StepOutputs, Stretch};
+
+/// What is left of a record for outputs.
+const RELAYED_OUTPUTS_BYTES: usize = RECORD_BYTES - 1024;
 
 /// The released assignments of each site that has an owner other than a hub. Hubs read the whole plan.
 fn parts(live: &Live) -> BTreeMap<&Name, Vec<u32>> {
@@ -46,12 +52,13 @@ fn sites_concerned<'a>(filed: &Filed, live: &'a Live, facts: &'a Facts) -> BTree
     }
 }
 
-/// A number that every further record of the run raises.
-fn knowledge(facts: &Facts) -> u64 {
-    let serials = facts.reports.values().flat_map(|report| {
-        report.slots.values().map(|slot| slot.status.serial).chain(report.stance.map(|stance| stance.serial))
-    });
-    serials.map(u64::from).sum::<u64>() + (facts.requests.len() + facts.releases.len()) as u64
+/// The outputs that go with a result, the nearest first, as far as they fit a record.
+fn outputs_to_relay(live: &Live, facts: &Facts, site: &Name, stretch: Stretch) -> Vec<StepOutputs> {
+    let mut room = RELAYED_OUTPUTS_BYTES;
+    let fits = |outputs: &StepOutputs| {
+        room.checked_sub(codec::encode(outputs).len()).map(|left| room = left).is_some()
+    };
+    live.outputs_upstream(facts, site, &[Wait::Need(stretch)]).into_iter().rev().filter(fits).collect()
 }
 
 impl Node {
@@ -83,14 +90,21 @@ impl Node {
         let owners = live.plan.owners.iter().zip(&live.owners);
         let owners: Vec<Owner> =
             owners.map(|(planned, now)| Owner { name: planned.name.clone(), key: now.key }).collect();
-        let (mut exports, mut orders, mut blobs) = (Vec::new(), Vec::new(), Vec::new());
+        let mut exports: BTreeMap<Stretch, Vec<Name>> = BTreeMap::new();
+        let (mut orders, mut blobs) = (Vec::new(), Vec::new());
         for (site, kept) in parts(live) {
             let (part, assignments) = (slice(&live.plan, &kept, &owners), kept.len() as u32);
-            exports.extend(remote_stretches(&part).into_iter().map(|stretch| (site.clone(), stretch)));
+            for stretch in remote_stretches(&part) {
+                exports.entry(stretch).or_default().push(site.clone());
+            }
             if is_author && facts.ordered.get(site).is_none_or(|ordered| *ordered < assignments) {
                 let plan = payload(part.into_bytes(), &mut blobs);
                 orders.push((site.clone(), Order { nonce, wave: live.released, assignments, plan }));
             }
+        }
+        let live = self.live_mut(id)?;
+        for stretch in exports.keys() {
+            live.graph.watch(*stretch, &live.plan);
         }
         self.runs.loaded.get_mut(&id)?.exports = exports;
         for bytes in blobs {
@@ -128,31 +142,28 @@ impl Node {
 
     /// A site is told when what it waits for has ended, and again if a retry opens it.
     fn relay_results(&mut self, id: RunId) -> Option<()> {
-        let (live, facts) = self.live(id)?;
-        let (mut known, mut relays) = (None, Vec::new());
-        for export @ (site, stretch) in &self.runs.get(id)?.exports {
-            let signal = Some(live.signal_of(*stretch))
-                .filter(|signal| !signal.contains(Signal::OPEN))
-                .unwrap_or(Signal::OPEN);
-            let told = facts.relayed.get(export);
-            if told.map_or(Signal::OPEN, |told| told.signal) == signal || !facts.ordered.contains_key(site) {
-                continue;
-            }
-            let knowledge = *known.get_or_insert_with(|| knowledge(facts));
-            if told.is_none_or(|told| told.knowledge < knowledge) {
-                let mut room = RECORD_BYTES - 1024;
-                let mut outputs = live.outputs_upstream(facts, site, &[Wait::Need(*stretch)]);
-                outputs.reverse();
-                outputs.retain(|one| {
-                    room.checked_sub(crate::model::codec::encode(one).len()).map(|left| room = left).is_some()
-                });
-                relays
-                    .push((site.clone(), Relayed { run: id, stretch: *stretch, knowledge, signal, outputs }));
+        let Run { live: Ok(live), facts, exports, .. } = self.runs.loaded.get_mut(&id)? else { return None };
+        let (knowledge, mut relays) = (LazyCell::new(|| facts.knowledge()), Vec::new());
+        for stretch in std::mem::take(&mut live.graph.news) {
+            let ended = Some(live.signal_of(stretch)).filter(|signal| !signal.contains(Signal::OPEN));
+            let signal = ended.unwrap_or(Signal::AWAITED);
+            for site in exports.get(&stretch).into_iter().flatten() {
+                let told = facts.relayed.get(&(site.clone(), stretch));
+                if told.map_or(Signal::AWAITED, |told| told.signal) == signal {
+                    continue;
+                }
+                if facts.ordered.contains_key(site) && told.is_none_or(|told| told.knowledge < *knowledge) {
+                    let (knowledge, outputs) = (*knowledge, outputs_to_relay(live, facts, site, stretch));
+                    relays.push((site.clone(), Relayed { run: id, stretch, knowledge, signal, outputs }));
+                } else {
+                    // This hub has yet to catch up with another.
+                    live.graph.news.insert(stretch);
+                }
             }
         }
-        relays
-            .into_iter()
-            .for_each(|(site, relayed)| self.write(Audience::Orders(site), Record::Relayed(relayed)));
+        for (site, relayed) in relays {
+            self.write(Audience::Orders(site), Record::Relayed(relayed));
+        }
         Some(())
     }
 }

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
 
-use super::recipe::Recipe;
+use super::recipe::{Recipe, StepRule};
 use super::waits::{Gates, Need, Placed, Waits};
 use crate::engine::catalog::Inventory;
 use crate::engine::{Known, Refusal};
@@ -16,6 +16,10 @@ use crate::model::work::Stretch;
 fn too_large(what: &str, limit: usize) -> Refusal {
     Refusal::new(format!("the run would have more than {limit} {what}"))
         .hint("run it on fewer roots at a time")
+}
+
+fn too_many_waits() -> Refusal {
+    too_large("waits between assignments", WAITS_PER_RUN)
 }
 
 fn needs_by_index(recipe: &Recipe) -> Result<Vec<Vec<Need>>, Refusal> {
@@ -63,23 +67,26 @@ fn step_order(needs: &[Vec<Need>]) -> Result<Vec<usize>, Refusal> {
     }
 }
 
-/// For each distinct selector, the targets under the roots that it matches.
+/// For each distinct selector, the targets under the roots that it matches. A run that is plainly too large is
+/// refused here, before any of it is built.
 fn selections<'a>(
     recipe: &'a Recipe,
     inventory: &Inventory,
     roots: &[Root],
 ) -> Result<BTreeMap<&'a Selector, Vec<u32>>, Refusal> {
-    let (mut selections, mut count): (BTreeMap<_, Vec<u32>>, usize) = Default::default();
-    for step in &recipe.steps {
-        count += step.flow.select.as_ref().map_or(roots.len(), |selector| {
-            let under_roots = roots.iter().flat_map(|root| inventory.tree(root.target));
-            selections
-                .entry(selector)
-                .or_insert_with(|| under_roots.filter(|it| inventory.matches(*it, selector)).collect())
-                .len()
+    let trees: Vec<_> = roots.iter().map(|root| inventory.tree(root.target)).collect();
+    let (mut selections, mut assignments, mut waits) = (BTreeMap::new(), 0, 0);
+    for StepRule { flow, .. } in &recipe.steps {
+        let count = flow.select.as_ref().map_or(roots.len(), |selector| {
+            selections.entry(selector).or_insert_with(|| inventory.select(selector, &trees)).len()
         });
-        if count > ASSIGNMENTS_PER_RUN {
+        assignments += count;
+        waits += count * (flow.needs.len() + flow.needs_all.len());
+        if assignments > ASSIGNMENTS_PER_RUN {
             return Err(too_large("assignments", ASSIGNMENTS_PER_RUN));
+        }
+        if waits > WAITS_PER_RUN {
+            return Err(too_many_waits());
         }
     }
     Ok(selections)
@@ -111,7 +118,8 @@ pub fn expand(header: Header, recipe: &Recipe, roots: Vec<Root>, known: &Known) 
                 return Err(Refusal::new(message)
                     .hint("choose other roots with --target or --group, or give the step `optional: true`"));
             }
-            placed[step] = Placed { first: assignments.len() as u32, targets };
+            let waits_alike = needs[step].iter().all(|need| placed[need.step].is_awaited_alike(need.all));
+            placed[step] = Placed { first: assignments.len() as u32, targets, waits_alike };
             let root = used_roots.len() as u32;
             let assignment = |(ordinal, target): (u32, &u32)| Assignment {
                 ordinal,
@@ -148,7 +156,7 @@ pub fn expand(header: Header, recipe: &Recipe, roots: Vec<Root>, known: &Known) 
                 );
                 assignment.waits = own.into();
                 if waits.gates.effort > WAITS_PER_RUN {
-                    return Err(too_large("waits between assignments", WAITS_PER_RUN));
+                    return Err(too_many_waits());
                 }
             }
         }
@@ -169,11 +177,7 @@ pub fn expand(header: Header, recipe: &Recipe, roots: Vec<Root>, known: &Known) 
         gates: gates.list,
     };
     pin_targets(&mut plan, known);
-    if plan.weight() > WAITS_PER_RUN {
-        Err(too_large("waits between assignments", WAITS_PER_RUN))
-    } else {
-        Ok(plan)
-    }
+    if plan.weight() > WAITS_PER_RUN { Err(too_many_waits()) } else { Ok(plan) }
 }
 
 /// Copies the targets that the plan uses into it, and makes its indices point at the copies.

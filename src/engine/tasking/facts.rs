@@ -95,6 +95,8 @@ pub struct Facts {
     pub relayed: BTreeMap<(Name, Stretch), Relayed>,
     pub latest: WallTime,
     pub has_outputs: bool,
+    /// The sum of the serials of all statuses.
+    serials: u64,
     pub since: BTreeMap<Ordinal, Since>,
     pub soaking: Option<(u32, SteadyTime)>,
 }
@@ -106,7 +108,7 @@ pub enum Changed {
     Orders,
     Waves,
     Request,
-    Remote,
+    Relayed(Stretch),
     Owner(PublicKey),
     Assignment(Ordinal),
 }
@@ -159,10 +161,11 @@ impl Facts {
                 self.has_outputs |= !relayed.outputs.is_empty();
                 let held =
                     self.relayed.entry((site.clone(), relayed.stretch)).or_insert_with(|| relayed.clone());
+                let stretch = relayed.stretch;
                 if relayed > *held {
                     *held = relayed;
                 }
-                Changed::Remote
+                Changed::Relayed(stretch)
             }
             (Record::Stance(stance), _) => {
                 let held = &mut self.reports.entry(stream.author).or_default().stance;
@@ -264,8 +267,16 @@ impl Facts {
                 self.since.insert(ordinal, Since { status: now, unreachable, own_write: source.own_write });
             }
         }
+        self.serials = self.serials + u64::from(status.serial) - u64::from(slot.status.serial);
         (slot.status, slot.at) = (status, source.at);
         Changed::Assignment(ordinal)
+    }
+
+    /// A number that every further record of the run raises.
+    pub(super) fn knowledge(&self) -> u64 {
+        let stances =
+            self.reports.values().filter_map(|report| report.stance).map(|stance| u64::from(stance.serial));
+        self.serials + stances.sum::<u64>() + (self.requests.len() + self.releases.len()) as u64
     }
 
     /// The cancels, pauses and aborts that hold for a node standing at `scope`.

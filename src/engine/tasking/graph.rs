@@ -3,12 +3,14 @@
 //! Each vertex counts, for each flag, how many of its inputs raise it. Counting down as well as up lets a retry
 //! undo what a failure skipped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::plan::{Plan, Wait};
 use crate::model::work::{Signal, Stretch};
 
 const FLAGS: usize = Signal::all().bits().count_ones() as usize;
+/// What passes from the steps that are named. Their turns concern only themselves.
+const NEEDED: Signal = Signal::all().difference(Signal::BUSY);
 /// What passes from steps further upstream: `when` judges only the steps that are named.
 const UPSTREAM: Signal = Signal::OPEN.union(Signal::BLOCKING).union(Signal::CANCELLED);
 
@@ -22,6 +24,10 @@ pub struct Graph {
     /// Where each vertex's run of `edges` starts.
     starts: Vec<u32>,
     edges: Vec<(u32, Signal)>,
+    /// By vertex.
+    watched: BTreeMap<usize, Stretch>,
+    /// The watched stretches that are to be looked at. Each is added again when its signal changes.
+    pub news: BTreeSet<Stretch>,
 }
 
 impl Graph {
@@ -36,9 +42,9 @@ impl Graph {
         for (to, waits) in (0..).zip(waiters) {
             for wait in waits {
                 let (stretch, passes) = match *wait {
-                    Wait::Need(stretch) => (stretch, Signal::all()),
+                    Wait::Need(stretch) => (stretch, NEEDED),
                     Wait::Upstream(stretch) => (stretch, UPSTREAM),
-                    Wait::Turn(stretch) => (stretch, Signal::OPEN),
+                    Wait::Turn(stretch) => (stretch, Signal::BUSY),
                     Wait::Gate(gate) => {
                         edges.push((assignments as u32 + gate, to, UPSTREAM));
                         continue;
@@ -75,6 +81,8 @@ impl Graph {
             inputs: vec![[0; FLAGS]; vertices as usize],
             starts,
             edges: edges.iter().map(|(_, to, passes)| (*to, *passes)).collect(),
+            watched: BTreeMap::new(),
+            news: BTreeSet::new(),
         }
     }
 
@@ -89,6 +97,11 @@ impl Graph {
         shared.or_else(|| plan.index_of(stretch.first).filter(|_| stretch.count == 1))
     }
 
+    pub fn watch(&mut self, stretch: Stretch, plan: &Plan) {
+        self.watched.extend(self.vertex_of(stretch, plan).map(|vertex| (vertex, stretch)));
+        self.news.insert(stretch);
+    }
+
     pub fn signal(&self, vertex: usize) -> Signal {
         self.signals[vertex]
     }
@@ -98,6 +111,7 @@ impl Graph {
         let (mut next, mut todo) = (Some((vertex, signal)), Vec::new());
         while let Some((vertex, new)) = next {
             let flipped = std::mem::replace(&mut self.signals[vertex], new) ^ new;
+            self.news.extend(self.watched.get(&vertex).filter(|_| !flipped.is_empty()));
             for edge in (self.starts[vertex]..self.starts[vertex + 1]).take_while(|_| !flipped.is_empty()) {
                 let (to, passes) = self.edges[edge as usize];
                 let before = self.inputs(to as usize);

@@ -80,8 +80,8 @@ impl<'a> Holds<'a> {
             Controls { cancelled: true, .. } => Some(Hold::Cancelling),
             Controls { paused: true, .. } => Some(Hold::Paused),
             Controls { aborted, .. } => {
-                let begun = self.live.roots[self.live.plan.assignments[index].root as usize].begun;
-                aborted.clone().filter(|_| !begun).map(Hold::Aborted)
+                let started = self.live.roots[self.live.plan.assignments[index].root as usize].started;
+                aborted.clone().filter(|_| !started).map(Hold::Aborted)
             }
         }
     }

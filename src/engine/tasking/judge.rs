@@ -9,7 +9,7 @@ use crate::engine::Known;
 use crate::model::definition::{OnFailure, When};
 use crate::model::grant::Scope;
 use crate::model::id::Ordinal;
-use crate::model::work::{Action, Phase, Signal, StatusRef};
+use crate::model::work::{Action, Phase, Signal, Status, StatusRef, Stretch};
 
 /// Why an assignment with these inputs will never start, as the signal that it passes on.
 fn skip(inputs: Signal, when: Option<When>) -> Option<Signal> {
@@ -54,11 +54,20 @@ impl Live {
         (self.controls, self.released) = (controls, released);
         self.revision += 1;
         for filed in facts.requests.values() {
-            for status in if let Action::Retry(statuses) = &filed.action { statuses.as_slice() } else { &[] }
-            {
-                if self.reopening.insert((*status, filed.scope.clone())) {
-                    self.mark(status.ordinal);
+            match &filed.action {
+                Action::Retry(statuses) => {
+                    for status in statuses {
+                        if self.reopening.insert((*status, filed.scope.clone())) {
+                            self.mark(status.ordinal);
+                        }
+                    }
                 }
+                Action::Abort { roots, .. }
+                    if facts.origin.as_ref().is_some_and(|it| filed.scope.covers(&it.scope)) =>
+                {
+                    self.note_abort(roots);
+                }
+                _ => {}
             }
         }
     }
@@ -88,13 +97,18 @@ impl Live {
         }
     }
 
-    pub(super) fn review_remote(&mut self, facts: &Facts, known: &Known) {
-        for stretch in &self.remote {
-            let relayed = facts.relayed.get(&(known.me.seat.site.clone(), *stretch));
-            let signal = relayed.map_or(Signal::OPEN, |relayed| relayed.signal & Signal::all());
-            if let Some(vertex) = self.graph.vertex_of(*stretch, &self.plan) {
-                self.graph.set(vertex, signal, |index| self.stale.push(Reverse(index)));
-            }
+    /// Takes in what a hub has relayed about the stretch.
+    pub(super) fn review_relayed(&mut self, stretch: Stretch, facts: &Facts, known: &Known) {
+        if !self.is_part() {
+            // Another hub may have told a site something that is out of date.
+            self.graph.news.insert(stretch);
+        }
+        if let Some(vertex) =
+            self.graph.vertex_of(stretch, &self.plan).filter(|_| self.remote.contains(&stretch))
+        {
+            let relayed = facts.relayed.get(&(known.me.seat.site.clone(), stretch));
+            let signal = relayed.map_or(Signal::AWAITED, |relayed| relayed.signal & Signal::all());
+            self.graph.set(vertex, signal, |index| self.stale.push(Reverse(index)));
         }
     }
 
@@ -108,7 +122,11 @@ impl Live {
                 continue;
             }
             let index = index as usize;
-            let (state, signal) = self.judge(index, facts);
+            let (state, mut signal) = self.judge(index, facts);
+            signal.set(
+                Signal::BUSY,
+                signal.contains(Signal::OPEN) || self.inputs(index).contains(Signal::BUSY),
+            );
             self.record(index, state, facts);
             self.graph.set(index, signal, |dependant| self.stale.push(Reverse(dependant)));
         }
@@ -148,7 +166,7 @@ impl Live {
             Some(signal) if !(cancelled && signal.contains(Signal::CANCELLED)) => (State::Skipped, signal),
             _ if cancelled => CANCELLED,
             _ if !owner.accepted || !released => (State::Pending, Signal::OPEN),
-            _ if inputs.contains(Signal::OPEN) => (State::Waiting, Signal::OPEN),
+            _ if inputs.intersects(Signal::OPEN | Signal::BUSY) => (State::Waiting, Signal::OPEN),
             _ => (State::Ready, Signal::OPEN),
         }
     }
@@ -161,6 +179,11 @@ impl Live {
         if self.agenda.owner == Some(self.plan.target_of(index).owner as usize) {
             let due = super::owner::due(rule, self.slot(facts, index), facts.since.get(&assignment.ordinal));
             self.agenda.note(index as u32, assignment.step, rule, (old, new), due);
+        }
+        if !self.roots[assignment.root as usize].started {
+            let called_off = |status: &Status| status.phase == Phase::Cancelled && status.jobs == 0;
+            self.roots[assignment.root as usize].started =
+                self.slot(facts, index).is_some_and(|slot| !called_off(&slot.status));
         }
         if old == new {
             return;

@@ -33,6 +33,8 @@ pub struct Ownership {
 #[derive(Debug, Default)]
 pub struct RootStanding {
     pub tally: Tally,
+    /// Something under it has started, or been retried, so an abort or `start_within` no longer stops it.
+    pub(super) started: bool,
     /// Something under it has started since it was last at an end.
     pub begun: bool,
     /// All its assignments are on one node and wait for no other, so it can always finish alone.
@@ -129,14 +131,16 @@ impl Live {
     }
 
     pub fn signal_of(&self, stretch: Stretch) -> Signal {
-        self.graph.vertex_of(stretch, &self.plan).map_or(Signal::OPEN, |vertex| self.graph.signal(vertex))
+        self.graph.vertex_of(stretch, &self.plan).map_or(Signal::AWAITED, |vertex| self.graph.signal(vertex))
     }
 
     /// Of all the assignments that the wait stands for.
     pub fn signal_through(&self, wait: Wait) -> Signal {
         match wait {
             Wait::Gate(gate) => self.graph.signal(self.states.len() + gate as usize),
-            Wait::Need(stretch) | Wait::Upstream(stretch) | Wait::Turn(stretch) => self.signal_of(stretch),
+            Wait::Turn(stretch) if self.signal_of(stretch).contains(Signal::BUSY) => Signal::OPEN,
+            Wait::Turn(_) => Signal::empty(),
+            Wait::Need(stretch) | Wait::Upstream(stretch) => self.signal_of(stretch),
         }
     }
 
@@ -146,15 +150,16 @@ impl Live {
     }
 
     pub fn state(&self) -> RunState {
-        let from_elsewhere = self.remote.iter().map(|stretch| self.signal_of(*stretch)).collect::<Signal>();
+        let from_elsewhere =
+            || self.remote.iter().map(|stretch| self.signal_of(*stretch)).collect::<Signal>();
         let called_off = self.tally.cancelled > 0
             && (self.controls.cancelled || self.owners.iter().any(|owner| owner.cancelled));
         match &self.tally {
             Tally { open: 0, .. } if called_off => RunState::Cancelled,
             Tally { open: 0, failed: 1.., .. } => RunState::Failed,
             Tally { open: 0, cancelled: 1.., .. } => RunState::Cancelled,
-            Tally { open: 0, .. } if from_elsewhere.contains(Signal::CANCELLED) => RunState::Cancelled,
-            Tally { open: 0, .. } if from_elsewhere.contains(Signal::BLOCKING | Signal::FAILED) => {
+            Tally { open: 0, .. } if from_elsewhere().contains(Signal::CANCELLED) => RunState::Cancelled,
+            Tally { open: 0, .. } if from_elsewhere().contains(Signal::BLOCKING | Signal::FAILED) => {
                 RunState::Failed
             }
             Tally { open: 0, .. } => RunState::Completed,

@@ -3,7 +3,7 @@
 use super::facts::{Facts, Since, Slot};
 use super::live::Live;
 use super::recipe::StepRule;
-use super::run::Run;
+use super::run::{Arrival, Run};
 use crate::engine::supervision::policy;
 use crate::engine::{Known, Node};
 use crate::model::id::RunId;
@@ -88,8 +88,9 @@ impl Node {
         let soak_ends = self.command(id);
         let wake = self
             .live(id)
-            .and_then(|(live, _)| live.agenda.wake())
+            .and_then(|(live, _)| live.agenda.wake(self.known.now))
             .filter(|wake| *wake > self.known.now.steady);
+        self.runs.list_expectations(id);
         self.runs.set_wake(id, wake.into_iter().chain(soak_ends).min());
     }
 
@@ -108,7 +109,10 @@ impl Node {
             let serial = stance.map_or(1, |stance| stance.serial.saturating_add(1));
             self.write_report(id, Record::Stance(Stance { run: id, serial, cancelled }));
         }
-        for index in self.under_way(id).into_iter().filter(|_| cancelled) {
+        if !cancelled {
+            return;
+        }
+        for index in self.under_way(id) {
             match self.status(id, index).phase {
                 Phase::Running => self.stop_job(id, index),
                 _ => self.cancel_assignment(id, index, "the run was cancelled".to_owned()),
@@ -125,14 +129,13 @@ impl Node {
     }
 
     fn run_timers(&mut self, id: RunId) {
-        let now = self.known.now.steady;
-        if let Some(live) =
-            self.live_mut(id).filter(|live| live.agenda.look_again.is_some_and(|time| time <= now))
-        {
-            live.agenda.release_all();
+        let now = self.known.now;
+        if let Some(live) = self.live_mut(id) {
+            live.agenda.release_if_due(now);
         }
         while let Some(live) = self.live_mut(id)
-            && let Some((_, index)) = live.agenda.timers.first().copied().filter(|(due, _)| *due <= now)
+            && let Some((_, index)) =
+                live.agenda.timers.first().copied().filter(|(due, _)| *due <= now.steady)
         {
             live.agenda.timers.pop_first();
             let index = index as usize;
@@ -180,7 +183,7 @@ impl Run {
             .position(|(_, release)| known.streams.is_cleared(&release.location));
         agenda.cleared_wave =
             cleared.and_then(|nth| self.facts.valid_releases().nth_back(nth)).map(|(wave, _)| wave);
-        self.expecting |= cleared != Some(0);
+        self.expects.extend((cleared != Some(0)).then_some(Arrival::Clearance));
         agenda.release_all();
     }
 
@@ -197,7 +200,8 @@ impl Run {
         let cleared =
             agenda.cleared_wave.is_some() && lifts.all(|filed| known.streams.is_cleared(&filed.location));
         let ready = readable && cleared && agenda.missing.is_empty();
-        self.expecting |= !ready;
+        self.expects.extend((!cleared).then_some(Arrival::Clearance));
+        self.expects.extend(agenda.missing.last().copied().map(Arrival::Blob));
         if ready {
             agenda.release_all();
         }

@@ -140,15 +140,19 @@ pub fn resolve_params(
 
 /// Runs of the same versions share one recipe, for as long as any of them is in memory.
 #[derive(Default)]
-pub struct Recipes(BTreeMap<(Name, Pins), Weak<Recipe>>);
+pub struct Recipes {
+    shared: BTreeMap<(Name, Pins), Weak<Recipe>>,
+    /// How many were in use when the others were last dropped.
+    in_use: usize,
+}
 
 impl Recipes {
     pub fn load(&mut self, name: &Name, pins: &Pins, known: &Known) -> Result<Arc<Recipe>, Unready> {
-        if let Some(recipe) = self.0.get(&(name.clone(), pins.clone())).and_then(Weak::upgrade) {
+        if let Some(recipe) = self.shared.get(&(name.clone(), pins.clone())).and_then(Weak::upgrade) {
             return Ok(recipe);
         }
-        if !pins.hashes().all(|hash| known.blobs.holds(&hash)) {
-            return Err(Unready::Fetching);
+        if let Some(missing) = pins.hashes().find(|hash| !known.blobs.holds(hash)) {
+            return Err(Unready::Fetching(missing));
         }
         let unreadable = || Unready::Unreadable("this version cannot read its definitions".to_owned());
         let read = |hash| known.definition(&Payload::Blob(hash)).ok_or_else(unreadable);
@@ -164,7 +168,13 @@ impl Recipes {
     }
 
     pub fn share(&mut self, name: &Name, pins: &Pins, recipe: &Arc<Recipe>) {
-        self.0.retain(|_, recipe| recipe.strong_count() > 0);
-        self.0.entry((name.clone(), pins.clone())).or_insert_with(|| Arc::downgrade(recipe));
+        if self.shared.len() > 2 * self.in_use {
+            self.shared.retain(|_, recipe| recipe.strong_count() > 0);
+            self.in_use = self.shared.len();
+        }
+        let shared = self.shared.entry((name.clone(), pins.clone())).or_default();
+        if shared.strong_count() == 0 {
+            *shared = Arc::downgrade(recipe);
+        }
     }
 }

@@ -9,6 +9,7 @@ use crate::engine::{Node, Refusal};
 use crate::model::grant::Scope;
 use crate::model::id::{Ordinal, RequestId, RunId};
 use crate::model::name::Name;
+use crate::model::plan::{Assignment, Wait};
 use crate::model::record::Record;
 use crate::model::stream::Audience;
 use crate::model::work::{Action, Released, Request, StatusRef};
@@ -27,6 +28,23 @@ fn standing(facts: &Facts, scope: &Scope, wanted: impl Fn(&Action) -> bool) -> V
 
 fn commands(scope: &Scope, live: &Live, index: usize) -> bool {
     scope.covers(live.owner(index).scope.as_ref().unwrap_or(&Scope::Fleet))
+}
+
+/// What must end before these start again: a step that is undoing them, a job that is being cancelled, or one
+/// that has taken its turn after them on another node.
+fn in_the_way(live: &Live, retried: &[usize]) -> Option<usize> {
+    let assignments = &live.plan.assignments;
+    let roots: BTreeSet<u32> = retried.iter().map(|index| assignments[*index].root).collect();
+    let mut in_lane: BTreeSet<Ordinal> = retried.iter().map(|index| assignments[*index].ordinal).collect();
+    (0..assignments.len()).find(|index| {
+        let Assignment { ordinal, root, waits, .. } = &assignments[*index];
+        let follows =
+            waits.iter().any(|wait| matches!(wait, Wait::Turn(turn) if in_lane.contains(&turn.first)));
+        in_lane.extend(follows.then_some(*ordinal));
+        let reacts = live.rule(*index).flow.when.is_some() && roots.contains(root);
+        matches!(live.states[*index], State::Running | State::Retrying)
+            && (reacts || follows || live.owner(*index).cancelled)
+    })
 }
 
 fn not_commanded() -> Refusal {
@@ -125,15 +143,7 @@ impl Node {
             return Err(Refusal::new("its whole run was cancelled")
                 .hint(format!("`outstation retry {id}` takes the run up again")));
         }
-        // A step must not start again beside the one that is undoing it, nor a job beside its own cancelling.
-        let roots: BTreeSet<u32> = chosen.iter().map(|index| live.plan.assignments[*index].root).collect();
-        let in_the_way = (0..live.states.len()).find(|index| {
-            let reacts =
-                live.rule(*index).flow.when.is_some() && roots.contains(&live.plan.assignments[*index].root);
-            matches!(live.states[*index], State::Running | State::Retrying)
-                && (reacts || live.owner(*index).cancelled)
-        });
-        if let Some(index) = in_the_way {
+        if let Some(index) = in_the_way(live, &chosen) {
             let message = format!(
                 "the step `{}` is still running on `{}`",
                 live.rule(index).name,

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::facts::Facts;
 use super::live::Live;
 use super::state::Tally;
 use crate::engine::{Known, Node, Refusal};
@@ -64,38 +63,53 @@ pub struct WaveTally {
     pub roots: usize,
     pub succeeded: usize,
     pub ended: usize,
+    /// Roots with a setback that an abort has named.
+    accepted: usize,
 }
 
+#[derive(Default)]
 pub struct Waves {
     pub tallies: BTreeMap<u32, WaveTally>,
-    /// Roots with a failure, or with a cancel or rejection.
+    /// The roots that an abort has named.
+    named: BTreeSet<u32>,
+    /// The other roots with a failure, a cancel or a rejection.
     setbacks: BTreeSet<u32>,
-}
-
-fn has_setback(tally: &Tally) -> bool {
-    tally.failed + tally.cancelled > 0
+    /// How many of those have a failure.
+    failed: usize,
 }
 
 impl Waves {
     pub(super) fn new(plan: &Plan) -> Self {
-        let mut tallies: BTreeMap<u32, WaveTally> = BTreeMap::new();
+        let mut waves = Self::default();
         for root in &plan.roots {
-            tallies.entry(root.wave).or_default().roots += 1;
+            waves.tallies.entry(root.wave).or_default().roots += 1;
         }
-        Self { tallies, setbacks: BTreeSet::new() }
+        waves
+    }
+
+    /// Counts a root in or out, as `change` is 1 or -1.
+    fn count(&mut self, root: u32, wave: u32, tally: &Tally, change: isize) {
+        let (setback, named) = (tally.failed + tally.cancelled > 0, self.named.contains(&root));
+        let wave = self.tallies.entry(wave).or_default();
+        let counters = [
+            (&mut wave.ended, tally.open == 0),
+            (&mut wave.succeeded, tally.open == 0 && !setback),
+            (&mut wave.accepted, setback && named),
+            (&mut self.failed, tally.failed > 0 && !named),
+        ];
+        for (counter, _) in counters.into_iter().filter(|(_, counts)| *counts) {
+            *counter = counter.wrapping_add_signed(change);
+        }
+        if change > 0 && setback && !named {
+            self.setbacks.insert(root);
+        } else {
+            self.setbacks.remove(&root);
+        }
     }
 
     pub(super) fn note(&mut self, root: u32, wave: u32, before: &Tally, after: &Tally) {
-        let [(ended, succeeded), (had_ended, had_succeeded)] = [after, before]
-            .map(|tally| (usize::from(tally.open == 0), usize::from(tally.open == 0 && !has_setback(tally))));
-        let tally = self.tallies.entry(wave).or_default();
-        (tally.ended, tally.succeeded) =
-            (tally.ended + ended - had_ended, tally.succeeded + succeeded - had_succeeded);
-        match (has_setback(before), has_setback(after)) {
-            (false, true) => drop(self.setbacks.insert(root)),
-            (true, false) => drop(self.setbacks.remove(&root)),
-            _ => {}
-        }
+        self.count(root, wave, before, -1);
+        self.count(root, wave, after, 1);
     }
 }
 
@@ -116,34 +130,34 @@ impl Live {
     }
 
     /// Setbacks that an abort named count as successes from then on: whoever resumes has accepted them.
-    pub fn verdict(&self, rollout: &Rollout, facts: &Facts) -> Verdict {
-        let aborts = facts
-            .requests
-            .values()
-            .filter(|filed| facts.origin.as_ref().is_some_and(|it| filed.scope.covers(&it.scope)));
-        let named = aborts.filter_map(|filed| {
-            if let Action::Abort { roots, .. } = &filed.action { Some(roots) } else { None }
-        });
-        let named: BTreeSet<u32> = named.flatten().copied().collect();
-        let (accepted, new): (Vec<u32>, Vec<u32>) =
-            self.waves.setbacks.iter().partition(|root| named.contains(root));
-        let abort = |reason, roots: Vec<u32>| Verdict::Abort {
-            reason,
-            roots: roots.into_iter().take(ROOTS_PER_ABORT).collect(),
-        };
-
-        let released: usize = self.waves.tallies.range(..=self.released).map(|(_, tally)| tally.roots).sum();
-        let failed = new.iter().filter(|root| self.roots[**root as usize].tally.failed > 0).count();
-        if failed >= rollout.abort_at.map_or(1, |share| share.of(released)).max(1) {
-            return abort(format!("{failed} of the {released} released roots failed"), new);
+    pub(super) fn note_abort(&mut self, roots: &[u32]) {
+        for &root in roots {
+            if let Some((planned, standing)) =
+                self.plan.roots.get(root as usize).zip(self.roots.get(root as usize))
+            {
+                self.waves.count(root, planned.wave, &standing.tally, -1);
+                self.waves.named.insert(root);
+                self.waves.count(root, planned.wave, &standing.tally, 1);
+            }
         }
-        let wave = self.waves.tallies.get(&self.released).copied().unwrap_or_default();
-        let in_wave = |root: &&u32| self.plan.roots[**root as usize].wave == self.released;
-        let passed = wave.succeeded + accepted.iter().filter(in_wave).count();
-        match rollout.advance_at.map_or(wave.roots, |share| share.of(wave.roots)).saturating_sub(passed) {
+    }
+
+    pub fn verdict(&self, rollout: &Rollout) -> Verdict {
+        let Waves { tallies, setbacks, failed, .. } = &self.waves;
+        let abort = |reason| Verdict::Abort {
+            reason,
+            roots: setbacks.iter().copied().take(ROOTS_PER_ABORT).collect(),
+        };
+        let released: usize = tallies.range(..=self.released).map(|(_, tally)| tally.roots).sum();
+        if *failed >= rollout.abort_at.map_or(1, |share| share.of(released)).max(1) {
+            return abort(format!("{failed} of the {released} released roots failed"));
+        }
+        let wave = tallies.get(&self.released).copied().unwrap_or_default();
+        let needed = rollout.advance_at.map_or(wave.roots, |share| share.of(wave.roots));
+        match needed.saturating_sub(wave.succeeded + wave.accepted) {
             0 => Verdict::Passed,
-            _ if wave.ended == wave.roots && self.next_wave().is_some() && !new.is_empty() => {
-                abort(format!("only {} of the wave's {} roots succeeded", wave.succeeded, wave.roots), new)
+            _ if wave.ended == wave.roots && self.next_wave().is_some() && !setbacks.is_empty() => {
+                abort(format!("only {} of the wave's {} roots succeeded", wave.succeeded, wave.roots))
             }
             more => Verdict::Needs(more),
         }
@@ -165,7 +179,7 @@ impl Node {
         if !self.known.streams.is_sound(&StreamId { audience: origin.home.clone(), author: origin.author }) {
             return None;
         }
-        match (live.verdict(rollout, facts), live.next_wave()) {
+        match (live.verdict(rollout), live.next_wave()) {
             (Verdict::Abort { reason, roots }, _) => {
                 self.request(id, Action::Abort { reason, roots });
             }

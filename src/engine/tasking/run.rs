@@ -1,14 +1,17 @@
 //! One run in memory: its facts, and once its plan and definitions have arrived, what follows from them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
 
 use super::facts::{Changed, Facts};
 use super::live::Live;
 use super::recipe::Recipes;
 use crate::engine::Known;
-use crate::model::id::{PublicKey, RunId};
+use crate::model::id::{Hash, PublicKey, RunId};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
+use crate::model::record::Payload;
 use crate::model::time::SteadyTime;
 use crate::model::work::Stretch;
 
@@ -16,8 +19,15 @@ use crate::model::work::Stretch;
 pub enum Unready {
     /// Records about it have come, but not the run itself.
     Unheard,
-    Fetching,
+    Fetching(Hash),
     Unreadable(String),
+}
+
+/// What may come from a peer and let a run go on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Arrival {
+    Clearance,
+    Blob(Hash),
 }
 
 /// What must be looked at again. Flags stay set until they are dealt with.
@@ -25,7 +35,7 @@ pub enum Unready {
 pub(super) struct Due {
     pub plan: bool,
     pub review: bool,
-    pub remote: bool,
+    pub relayed: BTreeSet<Stretch>,
     pub owners: BTreeSet<PublicKey>,
     /// The owner's acceptance, answers and holds.
     pub reconsider: bool,
@@ -38,13 +48,20 @@ pub struct Run {
     pub facts: Facts,
     pub live: Result<Live, Unready>,
     pub(super) due: Due,
-    /// It waits for a blob, or for a record to be cleared.
-    pub(super) expecting: bool,
+    /// What it has been found to wait for, until `Runs` has listed it.
+    pub(super) expects: Vec<Arrival>,
     pub(super) unsaved: bool,
     pub(super) saved_at_rest: bool,
     pub(super) wake: Option<SteadyTime>,
-    /// On a hub: the results that each site waits for from elsewhere.
-    pub(super) exports: Vec<(Name, Stretch)>,
+    /// On a hub: the sites that wait for each result from elsewhere.
+    pub(super) exports: BTreeMap<Stretch, Vec<Name>>,
+}
+
+fn content(payload: &Payload, known: &Known) -> Result<Bytes, Unready> {
+    match payload {
+        Payload::Inline(bytes) => Ok(bytes.clone()),
+        Payload::Blob(hash) => known.bytes(payload).ok_or(Unready::Fetching(*hash)),
+    }
 }
 
 impl Run {
@@ -55,11 +72,11 @@ impl Run {
             facts,
             live: Err(Unready::Unheard),
             due,
-            expecting: false,
+            expects: Vec::new(),
             unsaved: false,
             saved_at_rest: false,
             wake: None,
-            exports: Vec::new(),
+            exports: BTreeMap::new(),
         }
     }
 
@@ -72,7 +89,9 @@ impl Run {
             Changed::Orders => due.forwarding = true,
             Changed::Waves => (due.review, due.reconsider, due.orders) = (true, true, true),
             Changed::Request => (due.review, due.reconsider, due.forwarding) = (true, true, true),
-            Changed::Remote => due.remote = true,
+            Changed::Relayed(stretch) => {
+                due.relayed.insert(stretch);
+            }
             Changed::Owner(key) => {
                 due.owners.insert(key);
             }
@@ -91,7 +110,7 @@ impl Run {
         }
         let (size, revision) = self.live.as_ref().map_or((0, 0), |live| (live.size, live.revision));
         for (size, payload) in self.facts.plans.iter().rev().take_while(|(larger, _)| **larger > size) {
-            let loaded = known.bytes(payload).ok_or(Unready::Fetching).and_then(|bytes| {
+            let loaded = content(payload, known).and_then(|bytes| {
                 let plan = Plan::from_bytes(&bytes).map_err(|error| Unready::Unreadable(error.0))?;
                 let recipe = recipes.load(&plan.header.name, &plan.header.pins, known)?;
                 if plan.assignments.iter().any(|assignment| assignment.step as usize >= recipe.steps.len()) {
@@ -105,7 +124,7 @@ impl Run {
                     self.due = Due {
                         plan: false,
                         review: true,
-                        remote: true,
+                        relayed: live.remote.clone(),
                         owners,
                         reconsider: true,
                         orders: true,
@@ -114,7 +133,9 @@ impl Run {
                     return std::mem::replace(&mut self.live, Ok(live)).ok();
                 }
                 Err(unready) => {
-                    self.expecting |= unready == Unready::Fetching;
+                    if let Unready::Fetching(hash) = unready {
+                        self.expects.push(Arrival::Blob(hash));
+                    }
                     self.live = std::mem::replace(&mut self.live, Err(Unready::Unheard)).or(Err(unready));
                 }
             }
@@ -133,8 +154,8 @@ impl Run {
                 live.review_owner(owner, facts, known);
             }
         }
-        if std::mem::take(&mut self.due.remote) {
-            live.review_remote(facts, known);
+        for stretch in std::mem::take(&mut self.due.relayed) {
+            live.review_relayed(stretch, facts, known);
         }
         live.settle(facts);
     }

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use super::facts::{Facts, Source};
 use super::queue::Queues;
 use super::recipe::Recipes;
-use super::run::{Run, Unready};
+use super::run::{Arrival, Run, Unready};
 use super::state::{RunState, State};
 use crate::engine::saved::{compress, expand};
 use crate::engine::{Known, Node};
 use crate::model::codec::{self, Malformed};
-use crate::model::id::{AssignmentId, Ordinal, PublicKey, RunId};
+use crate::model::id::{AssignmentId, Hash, Ordinal, PublicKey, RunId};
 use crate::model::name::Name;
 use crate::model::plan;
 use crate::model::record::Record;
@@ -70,8 +70,8 @@ pub struct Runs {
     pub(super) runnable: BTreeSet<RunId>,
     pub(super) last_served: Option<RunId>,
     timers: BTreeSet<(SteadyTime, RunId)>,
+    expecting: BTreeMap<Arrival, BTreeSet<RunId>>,
     reconsider_all: bool,
-    arrival: bool,
     new_member: bool,
     pub(super) rank: u64,
 }
@@ -173,9 +173,27 @@ impl Runs {
         self.reconsider_all = true;
     }
 
-    /// A blob has arrived, or records were cleared.
-    pub(in crate::engine) fn note_arrival(&mut self) {
-        self.arrival = true;
+    pub(super) fn list_expectations(&mut self, id: RunId) {
+        for arrival in self.loaded.get_mut(&id).into_iter().flat_map(|run| run.expects.drain(..)) {
+            self.expecting.entry(arrival).or_default().insert(id);
+        }
+    }
+
+    pub(in crate::engine) fn note_blob(&mut self, hash: Hash) {
+        self.note_arrival(Arrival::Blob(hash));
+    }
+
+    pub(in crate::engine) fn note_cleared(&mut self) {
+        self.note_arrival(Arrival::Clearance);
+    }
+
+    fn note_arrival(&mut self, arrival: Arrival) {
+        for id in self.expecting.remove(&arrival).unwrap_or_default() {
+            if let Some(run) = self.loaded.get_mut(&id) {
+                (run.due.plan, run.due.reconsider) = (true, true);
+                self.touched.insert(id);
+            }
+        }
     }
 
     pub(in crate::engine) fn note_new_member(&mut self) {
@@ -184,13 +202,12 @@ impl Runs {
 
     /// Turns the news that may concern any run, and the timers that have run out, into touched runs.
     pub(super) fn spread_news(&mut self, now: SteadyTime) {
-        let news = [&mut self.reconsider_all, &mut self.arrival, &mut self.new_member].map(std::mem::take);
-        let [all, arrival, new_member] = news;
-        for run in self.loaded.values_mut().filter(|_| news.contains(&true)) {
+        let [all, new_member] = [&mut self.reconsider_all, &mut self.new_member].map(std::mem::take);
+        for run in self.loaded.values_mut().take_while(|_| all || new_member) {
             let strangers = new_member
                 && run.live.as_ref().is_ok_and(|live| live.owners.iter().any(|it| it.scope.is_none()));
-            if all || strangers || (arrival && run.expecting) {
-                (run.due.plan, run.due.reconsider, run.expecting) = (true, true, false);
+            if all || strangers {
+                (run.due.plan, run.due.reconsider) = (true, true);
                 (run.due.review, run.due.orders) = (run.due.review || strangers, run.due.orders || strangers);
                 self.touched.insert(run.id);
             }
@@ -232,6 +249,7 @@ impl Runs {
         if refreshed.is_err() {
             run.live = Err(Unready::Unreadable("evaluating it failed".to_owned()));
         }
+        self.list_expectations(id);
         for (id, root) in turns {
             if self
                 .loaded

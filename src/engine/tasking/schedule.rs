@@ -22,6 +22,9 @@ use crate::model::time::{Now, Period, SteadyTime, WallTime};
 const ON_TIME: Period = Period::minutes(1);
 /// `missed: all` makes up no more runs than this, and lets no more wait on one root.
 const RUNS_MADE_UP: usize = 100;
+/// Listing the duties reads the whole inventory, so while edits stream in, each listing is followed by a
+/// pause of one millisecond for this many targets.
+const TARGETS_PER_MILLISECOND: u64 = 100;
 
 /// One schedule, for those of this node's roots that share a time zone.
 #[derive(Clone)]
@@ -40,6 +43,9 @@ pub struct Schedules {
     failures: BTreeMap<Name, String>,
     #[serde(skip)]
     duties: Option<Vec<Duty>>,
+    /// They are not listed again before this.
+    #[serde(skip)]
+    next_listing: SteadyTime,
     #[serde(skip)]
     wake: Option<SteadyTime>,
     /// When this agent first looked. Times before that were missed.
@@ -137,21 +143,15 @@ impl Duty {
 impl Node {
     pub(in crate::engine) fn poll_schedules(&mut self) {
         let now = self.known.now;
-        if self.schedules.duties.is_some() && self.schedules.wake.is_none_or(|wake| wake > now.steady) {
+        if self.schedules.duties.is_none() {
+            let again = self.schedules.next_listing;
+            self.schedules.wake = self.schedules.wake.into_iter().chain([again]).min();
+        }
+        if self.schedules.wake.is_none_or(|wake| wake > now.steady) {
             return;
         }
         let watched = now.steady.since(*self.schedules.watching_since.get_or_insert(now.steady));
-        let mut duties = self.schedules.duties.take().unwrap_or_else(|| duties(&self.known));
-        // A schedule that comes back later must not make up the time in which it did not exist.
-        let gone = self
-            .schedules
-            .fired
-            .keys()
-            .filter(|timetable| !duties.iter().any(|duty| duty.timetable == **timetable));
-        for timetable in gone.cloned().collect::<Vec<_>>() {
-            self.schedules.failures.remove(&timetable.schedule);
-            self.note(Note::Fired { timetable, through: None });
-        }
+        let mut duties = self.schedules.duties.take().unwrap_or_else(|| self.list_duties());
         let wrong = self.known.clock.is_wrong(now);
         for duty in duties.iter_mut().filter(|_| !wrong) {
             self.attend_duty(duty, watched);
@@ -161,6 +161,20 @@ impl Node {
         });
         self.schedules.wake = wakes.min();
         self.schedules.duties = Some(duties);
+    }
+
+    fn list_duties(&mut self) -> Vec<Duty> {
+        let duties = duties(&self.known);
+        let targets = self.known.inventory.get().map_or(0, |inventory| inventory.items().len() as u64);
+        self.schedules.next_listing = self.known.now.steady + Period(targets / TARGETS_PER_MILLISECOND);
+        // A schedule that comes back later must not make up the time in which it did not exist.
+        let current: BTreeSet<&Timetable> = duties.iter().map(|duty| &duty.timetable).collect();
+        let gone = self.schedules.fired.keys().filter(|timetable| !current.contains(timetable));
+        for timetable in gone.cloned().collect::<Vec<_>>() {
+            self.schedules.failures.remove(&timetable.schedule);
+            self.note(Note::Fired { timetable, through: None });
+        }
+        duties
     }
 
     fn attend_duty(&mut self, duty: &mut Duty, watched: Period) {

@@ -5,7 +5,7 @@ use super::hold::{Hold, Holds};
 use super::live::Live;
 use super::state::State;
 use crate::engine::Node;
-use crate::engine::clock::{WALL_CLOCK_GLANCE, wake_for};
+
 use crate::model::definition::Overlap;
 use crate::model::id::RunId;
 use crate::model::time::SteadyTime;
@@ -59,8 +59,7 @@ impl Node {
     fn passes_holds(&mut self, id: RunId, index: u32, approval: bool) -> Option<bool> {
         let ((live, facts), at, now) = (self.live(id)?, index as usize, self.known.now);
         let root = live.plan.assignments[at].root;
-        // Asking for a retry overrules the rules that keep a run from starting at all.
-        let unstarted = !live.roots[root as usize].begun && live.slot(facts, at).is_none();
+        let unstarted = !live.roots[root as usize].started;
         let deadline = start_deadline(live, facts, at).filter(|_| unstarted);
         let hold = Holds::new(id, live, facts, &self.known, &self.runs).of(at);
         match hold {
@@ -77,13 +76,13 @@ impl Node {
                 );
             }
             Some(hold) => {
-                let agenda = &mut self.live_mut(id)?.agenda;
-                let passes = match hold {
-                    Hold::Window(Some(opens)) => Some(wake_for(opens, now)),
-                    Hold::ClockWrong => Some(now.steady + WALL_CLOCK_GLANCE),
+                let opens = match hold {
+                    Hold::Window(opens) => opens,
+                    Hold::ClockWrong => Some(self.known.clock.right_from()),
                     _ => None,
                 };
-                passes.into_iter().chain(deadline).for_each(|time| agenda.look_again_at(time));
+                let agenda = &mut self.live_mut(id)?.agenda;
+                agenda.look_again_at(deadline, opens);
                 match hold {
                     Hold::Queued(_) => agenda.park_queued(index, approval, root),
                     _ => agenda.park(index, approval),

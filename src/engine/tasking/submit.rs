@@ -165,22 +165,32 @@ impl Node {
                 "the parameter `{key:.40}` is longer than {VALUE_BYTES} bytes, or holds a NUL"
             )));
         }
-        if overlap(recipe.kind, recipe.workflow.overlap, &source) == Overlap::Refuse {
-            for root in roots.iter().map(|root| &self.known.inventory().get(*root).name) {
-                if let Some((other, _)) = self.runs.queues.first(&name, root) {
-                    let refusal = Refusal::new(format!(
-                        "run {other} of `{name}` has not ended on `{root}`, and the workflow refuses overlap"
-                    ));
-                    return Err(refusal.hint("wait for it, or cancel it"));
-                }
-            }
-        }
+        let refuses = overlap(recipe.kind, recipe.workflow.overlap, &source) == Overlap::Refuse;
+        let roots = if refuses { &self.free_roots(&name, roots, &source)? } else { roots };
         let roots = assign_waves(roots, recipe.workflow.rollout.as_ref(), &self.known)?;
         let pins = Pins { definition: hash, tasks: pins };
         let header = Header { name, pins, params, group, source, rank: self.runs.rank.saturating_add(1) };
         let plan = expand(header, &recipe, roots, &self.known)?;
         working_owners(&plan).try_for_each(|owner| self.known.check_commands_node(owner))?;
         Ok(Planned { plan, recipe: Arc::new(recipe), blobs })
+    }
+
+    /// Under `overlap: refuse`. A person is told of any root that is busy, while a schedule goes on without it.
+    fn free_roots(&self, workflow: &Name, roots: &[u32], source: &Source) -> Result<Vec<u32>, Refusal> {
+        let under_way = |root: &u32| {
+            let root = &self.known.inventory().get(*root).name;
+            self.runs.queues.first(workflow, root).map(|(other, _)| (other, root))
+        };
+        let free: Vec<u32> = roots.iter().copied().filter(|root| under_way(root).is_none()).collect();
+        match roots.iter().find_map(under_way) {
+            Some((other, root)) if free.is_empty() || !matches!(source, Source::Schedule(_)) => {
+                let message = format!(
+                    "run {other} of `{workflow}` has not ended on `{root}`, and the workflow refuses overlap"
+                );
+                Err(Refusal::new(message).hint("wait for it, or cancel it"))
+            }
+            _ => Ok(free),
+        }
     }
 
     pub(super) fn submit(

@@ -24,9 +24,16 @@ pub struct Placed<'a> {
     pub first: Ordinal,
     /// Rising indices into the inventory.
     pub targets: &'a [u32],
+    /// All that is upstream of it is the same from every target.
+    pub waits_alike: bool,
 }
 
 impl Placed<'_> {
+    /// Whether needing it, and so all that is upstream of it, means the same on every target.
+    pub fn is_awaited_alike(&self, needs_all: bool) -> bool {
+        self.waits_alike && (needs_all || self.targets.len() <= 1)
+    }
+
     fn stretch(&self, from: usize, to: usize) -> Stretch {
         Stretch { first: self.first + from as u32, count: (to - from) as u32 }
     }
@@ -117,12 +124,13 @@ impl Waits<'_> {
         stretches
     }
 
-    /// Transitivity ends at a step with `when`. It also need not go past an assignment on the same target or on
-    /// the root, which has itself waited for all of that: this keeps a long chain linear.
+    /// Transitivity ends at a step with `when`. It also need not go past an assignment that has itself waited for
+    /// all of that, such as one on the same target or on the root: this keeps a long chain linear.
     fn ends_at(&self, step: usize, target: u32) -> bool {
         let placed = self.placed[step];
-        let judges = self.recipe.steps[step].flow.when.is_some() && !placed.targets.is_empty();
-        self.needs[step].is_empty() || judges || placed.has(self.root) || placed.has(target)
+        let judges = self.recipe.steps[step].flow.when.is_some();
+        let has_waited = placed.waits_alike || placed.has(self.root) || placed.has(target);
+        self.needs[step].is_empty() || (!placed.targets.is_empty() && (judges || has_waited))
     }
 
     fn work_out_beyond(&mut self, step: usize, target: u32) {

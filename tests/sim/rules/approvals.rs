@@ -40,3 +40,15 @@ fn a_job_may_ask() {
     fleet.decide("hub", run, "t@b", false);
     assert!(fleet.states("hub", run).into_values().eq([State::Completed, State::Cancelled]));
 }
+
+#[test]
+fn a_rejection_skips_all_that_depends_on_it_and_a_retry_asks_again() {
+    let mut fleet = fleet(ASKS);
+    let run = fleet.run("hub", "w", &["a"]);
+    fleet.decide("a", run, "ask@a", false);
+    assert!(fleet.states("hub", run).into_values().eq([State::Skipped, State::Cancelled]));
+    fleet.order("hub", |hub| hub.handle_retry(run, None));
+    assert!(fleet.launches.is_empty());
+    fleet.decide("hub", run, "ask@a", true);
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+}

@@ -1,5 +1,6 @@
 use outstation::engine::alarm::AlarmKind;
 use outstation::engine::tasking::State;
+use outstation::model::definition::Kind;
 
 use super::{fleet, gaps};
 use crate::fleet::Fleet;
@@ -112,4 +113,49 @@ fn a_clock_step_moves_no_timer() {
     }
     fleet.settle();
     assert_eq!(gaps(&fleet), [300, 600]);
+}
+
+#[test]
+fn a_step_has_its_own_window_in_place_of_the_workflows() {
+    let mut fleet = fleet(
+        "{kind: workflow, name: w, window: {cron: 0 13 * * *, for: 1h}, steps: [
+           {name: one, run: ok}, {name: two, run: ok, needs: [one], window: {cron: 0 15 * * *, for: 1h}}]}",
+    );
+    fleet.run("hub", "w", &["a"]);
+    fleet.settle();
+    assert_eq!(fleet.launches.iter().map(|launch| launch.at / 60_000).collect::<Vec<_>>(), [60, 180]);
+}
+
+#[test]
+fn a_window_opens_once_a_slow_clock_has_caught_up_with_the_last_record() {
+    let mut fleet = fleet(&WINDOWED.replace("0 1 * * *, for: 1h", "0 11 * * *, for: 4h"));
+    fleet.set_clock("b", "2027-01-04T11:30:00Z");
+    fleet.run("hub", "w", &["b"]);
+    fleet.pass("28m");
+    assert!(fleet.launches.is_empty());
+    fleet.pass("2m");
+    assert_eq!(fleet.launched(), ["s@b"]);
+}
+
+#[test]
+fn a_schedule_leaves_out_only_the_roots_on_which_overlap_is_refused() {
+    let mut fleet = super::shops(
+        "{kind: workflow, name: w, overlap: refuse, steps: [{name: s, run: sleep 90m}]}
+         {kind: group, name: tills, members: [n1, n2]}
+         {kind: schedule, name: daily, cron: 0 13 * * *, workflow: w, group: tills}",
+    );
+    fleet.run("hub", "w", &["n1"]);
+    fleet.pass("3h");
+    assert_eq!(fleet.launched(), ["s@n1", "s@n2"]);
+}
+
+#[test]
+fn a_schedule_gathers_no_runs_behind_a_slow_one_and_none_while_it_is_disabled() {
+    let mut fleet = scheduled("2027-01-04T12:30:00Z", "0 * * * *", "latest");
+    fleet.apply("a", "{kind: task, name: t, run: sleep 1d}");
+    fleet.pass("5h");
+    assert_eq!(fleet.node("a").runs().ids().count(), 2);
+    fleet.switch("a", Kind::Schedule, "s", None, false);
+    fleet.pass("3d");
+    assert_eq!(fleet.launches.len(), 2);
 }

@@ -151,3 +151,67 @@ fn a_moved_target_leaves_its_old_site_and_its_runs_stay() {
     assert_eq!(fleet.launches.iter().map(|it| it.variable("NODE")).collect::<Vec<_>>(), ["a", "b"]);
     assert_eq!([before, after].map(|run| fleet.run_state("hub", run)), [Some(RunState::Completed); 2]);
 }
+
+#[test]
+fn a_run_that_is_cancelled_during_an_outage_never_starts() {
+    let mut fleet = fleet("{kind: task, name: t, run: ok}");
+    fleet.isolate("a");
+    let run = fleet.run("hub", "t", &["a"]);
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Pending), "only the owner can say");
+    fleet.heal();
+    fleet.settle();
+    assert_eq!(["hub", "a"].map(|node| fleet.run_state(node, run)), [Some(RunState::Cancelled); 2]);
+    assert!(fleet.launches.is_empty());
+}
+
+#[test]
+fn a_cancel_that_comes_after_the_end_changes_nothing() {
+    let mut fleet = overlapping("queue");
+    let run = fleet.launches[0].job.id.run;
+    fleet.isolate("a");
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    fleet.settle();
+    fleet.heal();
+    fleet.settle();
+    assert_eq!(["hub", "a"].map(|node| fleet.run_state(node, run)), [Some(RunState::Completed); 2]);
+}
+
+#[test]
+fn a_cancel_stops_the_job_and_a_retry_takes_the_run_up_again_however_late() {
+    let mut fleet = fleet(
+        "{kind: workflow, name: w, start_within: 1h, steps: [
+           {name: one, run: sleep 10s}, {name: two, run: sleep 10s, needs: [one]}]}",
+    );
+    let run = fleet.run("hub", "w", &["a"]);
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    assert_eq!((fleet.run_state("hub", run), fleet.running_jobs().count()), (Some(RunState::Cancelled), 0));
+    fleet.pass("2h");
+    fleet.order("hub", |hub| hub.handle_retry(run, None));
+    fleet.order("hub", |hub| hub.handle_pause(run));
+    fleet.settle();
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    fleet.order("hub", |hub| hub.handle_retry(run, None));
+    fleet.order("hub", |hub| hub.handle_resume(run));
+    fleet.settle();
+    assert_eq!(fleet.launched(), ["one@a", "one@a", "two@a"]);
+}
+
+#[test]
+fn a_switch_is_read_again_before_each_attempt() {
+    let mut fleet = fleet("{kind: task, name: t, run: exit 1 0, retry: {backoff: 10s}}");
+    let run = fleet.run("hub", "t", &["a"]);
+    fleet.switch("a", Kind::Task, "t", None, false);
+    fleet.settle();
+    assert_eq!((fleet.state("hub", run, "t@a"), fleet.launches.len()), (State::Retrying, 1));
+    fleet.switch("hub", Kind::Task, "t", None, true);
+    assert_eq!(fleet.state("hub", run, "t@a"), State::Completed);
+}
+
+#[test]
+fn one_assignment_may_be_retried_alone() {
+    let mut fleet = fleet("{kind: task, name: t, run: exit 1 0, retry: {attempts: 1}}");
+    let run = fleet.run("hub", "t", &["a", "b"]);
+    fleet.order("hub", |hub| hub.handle_retry(run, Some(1)));
+    assert!(fleet.states("hub", run).into_values().eq([State::Failed, State::Completed]));
+}

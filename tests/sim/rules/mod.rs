@@ -2,7 +2,10 @@
 
 mod approvals;
 mod calendar;
+mod expansion;
 mod flow;
+mod inventory;
+mod needs;
 mod records;
 mod rollouts;
 mod supervision;
@@ -14,6 +17,20 @@ fn fleet(yaml: &str) -> Fleet {
     let mut fleet = Fleet::with_edges(&["a", "b"]);
     fleet.apply("hub", yaml);
     fleet
+}
+
+/// A shop at each of two sites, under one target of the hub's.
+const SHOPS: &str = "
+    {kind: target, name: chain, type: chain}
+    {kind: target, name: north, type: shop, parent: chain, node: a, properties: {region: north}}
+    {kind: target, name: n1, type: till, parent: north}
+    {kind: target, name: n2, type: till, parent: north}
+    {kind: target, name: scale, type: scale, parent: north, properties: {region: none}}
+    {kind: target, name: south, type: shop, parent: chain, node: b}
+    {kind: target, name: s1, type: till, parent: south}";
+
+fn shops(yaml: &str) -> Fleet {
+    fleet(&format!("{SHOPS}\n{yaml}"))
 }
 
 /// The whole seconds from each launch to the next.

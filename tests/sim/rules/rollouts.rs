@@ -58,3 +58,35 @@ fn a_silent_site_is_neither_a_success_nor_a_failure() {
     let (mut fleet, run) = rollout("waves: [2], advance_at: 50%", "ok", &["a"]);
     assert_eq!(ordered(&mut fleet, run), ["b", "c", "d"]);
 }
+
+#[test]
+fn a_retry_runs_under_an_abort_and_the_next_wave_waits_for_resume() {
+    let (mut fleet, run) = rollout("canary: a", "exit 1 0", &[]);
+    fleet.order("hub", |hub| hub.handle_retry(run, None));
+    assert_eq!(fleet.launched(), ["s@a", "s@a", "then@a"]);
+    assert_eq!((fleet.run_state("hub", run), ordered(&mut fleet, run)), (Some(RunState::Paused), vec!["a"]));
+    fleet.order("hub", |hub| hub.handle_resume(run));
+    assert_eq!(ordered(&mut fleet, run), EDGES);
+}
+
+#[test]
+fn failures_below_abort_at_let_a_wave_pass_if_enough_succeed() {
+    let cases = [
+        ("advance_at: 2, abort_at: 2", "fail-on a", RunState::Failed, 4),
+        ("advance_at: 1, abort_at: 2", "fail-on a b", RunState::Paused, 3),
+        ("abort_at: 2", "fail-on a", RunState::Paused, 3),
+    ];
+    for (limits, script, state, sites) in cases {
+        let (mut fleet, run) = rollout(&format!("waves: [3], soak: 1m, {limits}"), script, &[]);
+        fleet.settle();
+        assert_eq!((fleet.run_state("hub", run), ordered(&mut fleet, run).len()), (Some(state), sites));
+    }
+}
+
+#[test]
+fn a_site_that_returns_after_an_abort_does_not_start() {
+    let (mut fleet, run) = rollout("waves: [2]", "fail-on a", &["b"]);
+    fleet.heal();
+    fleet.settle();
+    assert_eq!((fleet.run_state("b", run), fleet.launched()), (Some(RunState::Paused), vec!["s@a".into()]));
+}
