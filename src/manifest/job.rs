@@ -125,24 +125,11 @@ fn retry(fields: &Fields) -> Retry {
 
 /// Where the program must be in the working folder, if `command` or the first word of `run` says so.
 fn relative_program(task: &Task, span: Span) -> Checked<Option<FilePath>> {
-    let program = task.command.first().map(String::as_str).or_else(|| plain_first_word(task.run.as_ref()?));
-    let Some(program) = program.filter(|program| program.contains('/') && !program.starts_with('/')) else {
-        return Ok(None);
-    };
-    if task.dir.as_ref().is_some_and(|dir| dir.starts_with('/')) {
-        return Ok(None);
-    }
-    let direct = Task { command: vec![program.to_owned()], dir: task.dir.clone(), ..Task::default() };
-    direct.relative_program().map(Some).ok_or_else(|| {
+    let Some(program) = task.local_program() else { return Ok(None) };
+    task.relative_program().map(Some).ok_or_else(|| {
         Problem::new(span, format!("the program {} cannot be among the files", quote(program)))
             .hint("name it, and `dir`, without `..`; or give an absolute path")
     })
-}
-
-/// The first word of shell text, unless the shell would expand it or read it as an assignment.
-fn plain_first_word(text: &str) -> Option<&str> {
-    let word = text.trim_start().split(|c: char| c.is_whitespace() || ";&|<>".contains(c)).next()?;
-    word.chars().all(|c| c.is_alphanumeric() || "./_-+".contains(c)).then_some(word)
 }
 
 /// Catches what Windows editors do to a `#!` line, for which the kernel's error names no cause.

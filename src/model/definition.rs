@@ -154,12 +154,24 @@ sparse! {
 }
 
 impl Task {
-    /// The program's path inside the working folder, if `command` names it by a relative path.
-    pub fn relative_program(&self) -> Option<FilePath> {
+    /// The program, if `command` or the first word of `run` names it by a path inside the working folder.
+    pub fn local_program(&self) -> Option<&str> {
         let program =
-            self.command.first().filter(|program| program.contains('/') && !program.starts_with('/'))?;
-        format!("{}/{program}", self.dir.as_deref().unwrap_or(".")).parse().ok()
+            self.command.first().map(String::as_str).or_else(|| plain_first_word(self.run.as_ref()?))?;
+        let elsewhere = program.starts_with('/') || self.dir.as_ref().is_some_and(|dir| dir.starts_with('/'));
+        (program.contains('/') && !elsewhere).then_some(program)
     }
+
+    /// Where that program is among the files.
+    pub fn relative_program(&self) -> Option<FilePath> {
+        format!("{}/{}", self.dir.as_deref().unwrap_or("."), self.local_program()?).parse().ok()
+    }
+}
+
+/// The first word of shell text, unless the shell would expand it or read it as an assignment.
+fn plain_first_word(text: &str) -> Option<&str> {
+    let word = text.trim_start().split(|c: char| c.is_whitespace() || ";&|<>".contains(c)).next()?;
+    word.chars().all(|c| c.is_alphanumeric() || "./_-+".contains(c)).then_some(word)
 }
 
 sparse! {

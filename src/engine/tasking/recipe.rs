@@ -98,15 +98,16 @@ impl Recipe {
             steps.push(StepRule { name, task, job, approval, flow });
         }
         for (index, step) in steps.iter().enumerate().filter(|(_, step)| step.task.is_some()) {
-            if let Some(program) = step.job.relative_program().filter(|program| !files.contains_key(program))
-            {
+            let Some(program) = step.job.relative_program() else { continue };
+            let Some(file) = files.get_mut(&program) else {
                 let message = format!(
                     "the step `{}` runs `{}`, which is not among the files",
                     step.name,
                     program.as_str()
                 );
                 return Err((index, Refusal::new(message).hint("add it to `files`, or change `dir`")));
-            }
+            };
+            file.executable = true;
         }
         Ok(Self { kind, workflow, steps, files: files.into_values().collect() })
     }

@@ -210,3 +210,18 @@ fn an_apply_with_a_fault_changes_nothing() {
         assert!(fleet.try_run("hub", "new", &[]).is_err());
     }
 }
+
+#[test]
+fn the_program_of_a_named_task_must_be_among_the_files_in_the_dir_of_its_step() {
+    let mut fleet = fleet("{kind: task, name: t, run: ./payload.txt, dir: /opt}");
+    let workflow = |dir| {
+        format!(
+            "{{kind: workflow, name: w, files: [payload.txt], steps: [{{name: s, task: t, dir: {dir}}}]}}"
+        )
+    };
+    let refusal = fleet.try_apply("hub", &workflow("bin")).unwrap_err();
+    assert!(refusal.contains("runs `bin/payload.txt`, which is not among the files"), "{refusal}");
+    fleet.apply("hub", &workflow("./"));
+    let planned = fleet.node("hub").plan_run(Fleet::request("w", &[])).unwrap();
+    assert!(planned.recipe.files[0].executable);
+}
