@@ -1,4 +1,7 @@
 //! The engine, driven in virtual time against a model disk, runner and network.
+//!
+//! The seeded test in `faults` loses what is on its way when a connection breaks, reorders it across connections
+//! and against blobs, partitions the fleet, and crashes nodes with batches that have not reached the disk.
 
 mod agent;
 mod disk;

@@ -200,7 +200,7 @@ impl Reference {
     /// All that may start has started, as far as `parallel` allows, and nothing else has.
     fn check_started(&self, started: &BTreeSet<Assignment>) {
         let states = self.states();
-        let takes_turns = |own: Assignment| self.steps[own.step].parallel.is_some() && self.spans_nodes(own);
+
         for (own, state) in &states {
             let same_step = || started.iter().filter(|other| other.step == own.step);
             let node = self.targets[own.target].node;
@@ -212,16 +212,10 @@ impl Reference {
                 assert_eq!(*state, State::Ready, "{own:?} has started");
             } else if *state == State::Ready {
                 // Across nodes, turns are fixed in advance, so one may wait for a lane while another is free.
-                let behind_a_turn = self.is_behind(*own, &takes_turns);
+                let behind_a_turn = self.steps[own.step].parallel.is_some() && self.spans_nodes(*own);
                 assert!(on_node == limit || behind_a_turn, "{own:?} may start, and has not");
             }
         }
-    }
-
-    fn is_behind(&self, own: Assignment, takes_turns: &impl Fn(Assignment) -> bool) -> bool {
-        let skipped_behind =
-            |it: Assignment| !self.outcomes.contains_key(&it) && self.is_behind(it, takes_turns);
-        takes_turns(own) || self.upstream(own).into_iter().any(skipped_behind)
     }
 
     fn run_state(&self) -> RunState {
