@@ -47,7 +47,11 @@ impl Known {
 
     /// `None` if it has not arrived, or if this version cannot read it.
     pub fn definition(&self, body: &Payload) -> Option<Definition> {
-        Definition::from_bytes(&self.bytes(body)?).ok()
+        match body {
+            // The first clone of a `Bytes` allocates for as long as it lives.
+            Payload::Inline(bytes) => Definition::from_bytes(bytes).ok(),
+            Payload::Blob(_) => Definition::from_bytes(&self.bytes(body)?).ok(),
+        }
     }
 
     /// What the name means to this node.

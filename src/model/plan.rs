@@ -75,7 +75,7 @@ pub struct PlannedTarget {
 }
 
 /// A target's own properties as one shared text: each name and each value ends in a NUL.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Properties(Arc<str>);
 
 impl Properties {
@@ -186,6 +186,8 @@ impl Plan {
     /// The result is safe to index and to evaluate, whoever wrote the bytes. Steps are checked by the caller.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
         let mut plan: Self = codec::decode(bytes)?;
+        plan.targets.shrink_to_fit();
+        plan.assignments.shrink_to_fit();
         let mut previous = [0; 4];
         for assignment in &mut plan.assignments {
             for (field, previous) in assignment.numbers().into_iter().zip(&mut previous) {

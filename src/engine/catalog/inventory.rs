@@ -11,7 +11,7 @@ use crate::model::edit::Namespace;
 use crate::model::grant::Scope;
 use crate::model::limits::TARGET_DEPTH;
 use crate::model::name::Name;
-use crate::model::plan::Properties;
+use crate::model::plan::{PlannedTarget, Properties};
 
 /// The type of the target that every node is.
 pub const NODE_TYPE: &str = "node";
@@ -45,6 +45,14 @@ struct Draft<'a> {
     scope: &'a Scope,
 }
 
+/// Equal values take memory once.
+fn shared<T: Clone + Ord>(known: &mut BTreeSet<T>, value: T) -> T {
+    known.get(&value).cloned().unwrap_or_else(|| {
+        known.insert(value.clone());
+        value
+    })
+}
+
 impl Inventory {
     pub(in crate::engine) fn new(known: &Known) -> Self {
         let viewpoint = known.me.seat.scope();
@@ -62,11 +70,16 @@ impl Inventory {
     }
 
     fn build<'a>(known: &'a Known, choose: impl Fn(&Name, &'a History) -> Option<&'a Edition>) -> Self {
-        let mut kinds: BTreeSet<Arc<str>> = BTreeSet::new();
+        let (mut kinds, mut all_properties) = (BTreeSet::new(), BTreeSet::new());
         let mut draft = |Target { kind, parent, node, properties }, scope| {
-            let kind = kinds.get(kind.as_str()).cloned().unwrap_or_else(|| kind.into());
-            kinds.insert(Arc::clone(&kind));
-            Draft { kind, parent, node, properties: (&properties).into(), scope }
+            let kind = shared(&mut kinds, Arc::from(kind));
+            Draft {
+                kind,
+                parent,
+                node,
+                properties: shared(&mut all_properties, Properties::from(&properties)),
+                scope,
+            }
         };
         let mut drafts: BTreeMap<&Name, Draft<'_>> = BTreeMap::new();
         for name in known.members.iter().map(|member| &member.grant.seat.name) {
@@ -139,6 +152,19 @@ impl Inventory {
 
     pub fn named(&self, name: &str) -> Option<&Item> {
         self.find(name).map(|index| self.get(index))
+    }
+
+    /// Lets the copies in a plan share the memory of the targets that they still equal.
+    pub fn share_with(&self, copies: &mut [PlannedTarget]) {
+        for copy in copies {
+            if let Some(item) = self
+                .named(copy.name.as_str())
+                .filter(|item| item.kind == copy.kind && item.properties == copy.properties)
+            {
+                (copy.name, copy.kind, copy.properties) =
+                    (item.name.clone(), Arc::clone(&item.kind), item.properties.clone());
+            }
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

@@ -7,7 +7,7 @@ mod publish;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::apply::{Applied, Change};
 pub use self::inventory::{Inventory, Item, NODE_TYPE};
@@ -49,10 +49,11 @@ fn digest(version: &Version, value: &Value) -> [u8; 8] {
     Hash::for_purpose("copy", &(version, value)).prefix()
 }
 
+/// There is one for each target, so its lists have no spare room.
 #[derive(Debug, Default, Serialize, Deserialize)]
 struct History {
-    editions: Vec<Edition>,
-    published: Vec<Published>,
+    editions: Box<[Edition]>,
+    published: Box<[Published]>,
     /// On a node that is no hub: the copy for its own site.
     copy: Option<Box<Edition>>,
 }
@@ -96,9 +97,21 @@ impl History {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Catalog {
+    #[serde(deserialize_with = "packed")]
     histories: BTreeMap<Subject, History>,
     /// While there has never been a switch, a launch looks nothing up.
     has_switches: bool,
+}
+
+/// A map that is built from all its entries at once takes half the memory of one that gets them in turn.
+fn packed<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<Subject, History>, D::Error> {
+    Ok(Vec::<(Subject, History)>::deserialize(from)?.into_iter().collect())
+}
+
+fn inserted<T>(mut list: Vec<T>, at: usize, item: T) -> Box<[T]> {
+    list.reserve_exact(1);
+    list.insert(at, item);
+    list.into()
 }
 
 impl Catalog {
@@ -112,9 +125,9 @@ impl Catalog {
         let editions = &mut self.history_mut(subject).editions;
         let replaces = |a: &Edition, b: &Edition| a.scope.covers(&b.scope) && a.version.replaces(&b.version);
         if !editions.iter().any(|old| *old == new || replaces(old, &new)) {
-            editions.retain(|old| !replaces(&new, old));
-            editions.reserve_exact(1);
-            editions.push(new);
+            let mut kept = std::mem::take(editions).into_vec();
+            kept.retain(|old| !replaces(&new, old));
+            *editions = inserted(kept, 0, new);
         }
     }
 
@@ -137,8 +150,7 @@ impl Catalog {
             }
             Ok(at) => history.published[at] = new,
             Err(at) => {
-                history.published.reserve_exact(1);
-                history.published.insert(at, new);
+                history.published = inserted(std::mem::take(&mut history.published).into_vec(), at, new)
             }
         }
         if viewpoint.site() == Some(site) {

@@ -15,6 +15,9 @@ use crate::model::record::Payload;
 use crate::model::time::SteadyTime;
 use crate::model::work::Stretch;
 
+/// A plan with fewer is too small to build the inventory for.
+const TARGETS_WORTH_SHARING: usize = 1000;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Unready {
     /// Records about it have come, but not the run itself.
@@ -111,10 +114,13 @@ impl Run {
         let (size, revision) = self.live.as_ref().map_or((0, 0), |live| (live.size, live.revision));
         for (size, payload) in self.facts.plans.iter().rev().take_while(|(larger, _)| **larger > size) {
             let loaded = content(payload, known).and_then(|bytes| {
-                let plan = Plan::from_bytes(&bytes).map_err(|error| Unready::Unreadable(error.0))?;
+                let mut plan = Plan::from_bytes(&bytes).map_err(|error| Unready::Unreadable(error.0))?;
                 let recipe = recipes.load(&plan.header.name, &plan.header.pins, known)?;
                 if plan.assignments.iter().any(|assignment| assignment.step as usize >= recipe.steps.len()) {
                     return Err(Unready::Unreadable("its plan does not fit its workflow".to_owned()));
+                }
+                if plan.targets.len() >= TARGETS_WORTH_SHARING {
+                    known.inventory().share_with(&mut plan.targets);
                 }
                 Ok(Live::new(plan, *size, recipe, revision))
             });
