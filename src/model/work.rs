@@ -106,10 +106,27 @@ impl Signal {
 pub struct Relayed {
     pub run: RunId,
     pub stretch: Stretch,
-    /// Rises with what the hub knows of the run. The highest holds.
+    /// Rises with what the hub knows of the run. The highest holds, and equal ones add up.
     pub knowledge: u64,
     pub signal: Signal,
     pub outputs: Vec<StepOutputs>,
+}
+
+impl Relayed {
+    /// Gives the same in any order.
+    pub fn merge(&mut self, mut other: Self) {
+        if other.knowledge > self.knowledge {
+            (self.knowledge, self.signal, self.outputs) = (other.knowledge, other.signal, Vec::new());
+        }
+        if other.knowledge == self.knowledge {
+            self.signal = std::cmp::max_by_key(self.signal, other.signal, |signal| {
+                (!signal.contains(Signal::OPEN), *signal)
+            });
+            self.outputs.append(&mut other.outputs);
+            self.outputs.sort();
+            self.outputs.dedup();
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -52,13 +52,23 @@ fn sites_concerned<'a>(filed: &Filed, live: &'a Live, facts: &'a Facts) -> BTree
     }
 }
 
-/// The outputs that go with a result, the nearest first, as far as they fit a record.
-fn outputs_to_relay(live: &Live, facts: &Facts, site: &Name, stretch: Stretch) -> Vec<StepOutputs> {
-    let mut room = RELAYED_OUTPUTS_BYTES;
-    let fits = |outputs: &StepOutputs| {
-        room.checked_sub(codec::encode(outputs).len()).map(|left| room = left).is_some()
-    };
-    live.outputs_upstream(facts, site, &[Wait::Need(stretch)]).into_iter().rev().filter(fits).collect()
+/// The outputs that go with a result, in as many records as they need: all its own, and of those further upstream
+/// the nearest that fit the last record.
+fn outputs_to_relay(live: &Live, facts: &Facts, site: &Name, stretch: Stretch) -> Vec<Vec<StepOutputs>> {
+    let (mut records, mut last, mut room) = (Vec::new(), Vec::new(), RELAYED_OUTPUTS_BYTES);
+    for outputs in live.outputs_upstream(facts, site, &[Wait::Need(stretch)]).into_iter().rev() {
+        let bytes = codec::encode(&outputs).len();
+        if bytes > room && stretch.ordinals().contains(&outputs.ordinal) {
+            records.push(std::mem::take(&mut last));
+            room = RELAYED_OUTPUTS_BYTES;
+        }
+        if bytes <= room {
+            room -= bytes;
+            last.push(outputs);
+        }
+    }
+    records.push(last);
+    records
 }
 
 impl Node {
@@ -153,8 +163,15 @@ impl Node {
                     continue;
                 }
                 if facts.ordered.contains_key(site) && told.is_none_or(|told| told.knowledge < *knowledge) {
-                    let (knowledge, outputs) = (*knowledge, outputs_to_relay(live, facts, site, stretch));
-                    relays.push((site.clone(), Relayed { run: id, stretch, knowledge, signal, outputs }));
+                    // The signal comes last, so that nothing starts on a part of the outputs.
+                    let mut records = outputs_to_relay(live, facts, site, stretch).into_iter().peekable();
+                    while let Some(outputs) = records.next() {
+                        let signal = if records.peek().is_some() { Signal::AWAITED } else { signal };
+                        relays.push((
+                            site.clone(),
+                            Relayed { run: id, stretch, knowledge: *knowledge, signal, outputs },
+                        ));
+                    }
                 } else {
                     // This hub has yet to catch up with another.
                     live.graph.news.insert(stretch);

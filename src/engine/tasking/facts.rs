@@ -159,12 +159,9 @@ impl Facts {
             (Record::Request(request), _) => self.fold_request(request, source),
             (Record::Relayed(relayed), Audience::Orders(site)) => {
                 self.has_outputs |= !relayed.outputs.is_empty();
-                let held =
-                    self.relayed.entry((site.clone(), relayed.stretch)).or_insert_with(|| relayed.clone());
                 let stretch = relayed.stretch;
-                if relayed > *held {
-                    *held = relayed;
-                }
+                let empty = || Relayed { outputs: Vec::new(), ..relayed };
+                self.relayed.entry((site.clone(), stretch)).or_insert_with(empty).merge(relayed);
                 Changed::Relayed(stretch)
             }
             (Record::Stance(stance), _) => {

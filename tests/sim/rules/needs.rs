@@ -3,7 +3,7 @@ use outstation::engine::tasking::{RunState, State};
 use outstation::model::id::RunId;
 
 use super::{gaps, shops};
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, name};
 
 const ONCE: &str = "retry: {attempts: 1}";
 const TILLS: &str = "select: {type: till}";
@@ -168,4 +168,21 @@ fn outputs_become_variables_only_while_a_job_can_still_be_started_with_them() {
         let env = &fleet.launches[count].job.env;
         assert_eq!(env.iter().filter(|(name, _)| name.starts_with("OUTSTATION_OUTPUT_")).count(), variables);
     }
+}
+
+#[test]
+fn all_outputs_of_a_needed_step_reach_another_site_however_many_records_they_take() {
+    let key = "k".repeat(10_000);
+    let cameras: String =
+        (0..40).map(|n| format!("{{kind: target, name: c{n}, type: camera, parent: north}}\n")).collect();
+    let mut fleet = shops(&format!(
+        "{cameras}{{kind: workflow, name: w, steps: [
+           {{name: look, run: output {key}, select: {{type: camera}}}},
+           {{name: sum, run: hold, select: {{name: s1}}, needs: [look]}}]}}"
+    ));
+    let run = fleet.run("hub", "w", &["chain"]);
+    assert_eq!(fleet.state("hub", run, "sum@s1"), Running);
+    let run = fleet.node("b").runs().get(run).unwrap();
+    let live = run.live.as_ref().unwrap();
+    assert_eq!(live.outputs_upstream(&run.facts, &name("b"), &live.plan.assignments[0].waits).len(), 40);
 }
