@@ -1,5 +1,17 @@
 //! Real processes, sockets and disks.
 
+mod agent_health;
+mod approvals;
+mod clocks;
+mod commands;
+mod crashes;
+mod enrolment;
+mod examples;
+mod file_runs;
+mod harness;
+mod job_health;
 mod link;
+mod outages;
 mod relay;
 mod runner;
+mod steering;
