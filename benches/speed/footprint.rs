@@ -16,7 +16,9 @@ pub fn measure() {
     edge.run(&["sync"]);
     // Alone, so that no other process shares the program's pages.
     hub.stop();
-    println!("| An edge | Idle PSS, MiB | Idle RSS, MiB | Ready, ms | Ready after a rebuild, ms | status, ms |\n|---|---|---|---|---|---|");
+    println!(
+        "| An edge | Idle PSS, MiB | Idle RSS, MiB | Ready, ms | Ready after a rebuild, ms | status, ms |\n|---|---|---|---|---|---|"
+    );
     for (history, runs) in [("that is new", 0), ("after 10,000 steps", 5)] {
         for _ in 0..runs {
             edge.run(&["run", "work"]);

@@ -19,7 +19,9 @@ impl Graph {
     pub fn irregular(steps: usize) -> Self {
         let mut random = StdRng::seed_from_u64(steps as u64);
         let mut needs = |step: usize| -> Vec<usize> {
-            (0..random.random_range(0..=3)).filter_map(|_| step.checked_sub(random.random_range(1..=50))).collect()
+            (0..random.random_range(0..=3))
+                .filter_map(|_| step.checked_sub(random.random_range(1..=50)))
+                .collect()
         };
         Self((0..steps).map(&mut needs).collect())
     }
@@ -29,7 +31,9 @@ impl Graph {
     }
 
     pub fn manifest(&self, name: &str) -> String {
-        let step = |step| format!("  - {{name: s{step}, command: [/bin/true], needs: [{}]}}\n", self.needs(step, ", "));
+        let step = |step| {
+            format!("  - {{name: s{step}, command: [/bin/true], needs: [{}]}}\n", self.needs(step, ", "))
+        };
         format!("kind: workflow\nname: {name}\nsteps:\n{}", (0..self.0.len()).map(step).collect::<String>())
     }
 

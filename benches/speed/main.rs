@@ -15,8 +15,12 @@ use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] =
-        [("steps", steps::measure), ("footprint", footprint::measure), ("wire", wire::measure), ("scale", scale::measure)];
+    let parts: [(&str, fn()); 4] = [
+        ("steps", steps::measure),
+        ("footprint", footprint::measure),
+        ("wire", wire::measure),
+        ("scale", scale::measure),
+    ];
     for (name, measure) in parts {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             println!("\n## {name}");

@@ -25,7 +25,9 @@ fn workflow(types: &[&str]) -> String {
         format!("  - {{name: s{step}, command: [/bin/true], select: {{type: {kind}}}, needs: [{needs}]}}\n")
     };
     let steps: String = types.iter().enumerate().map(step).collect();
-    format!("kind: group\nname: shops\nselect: {{type: shop}}\n---\nkind: workflow\nname: work\nsteps:\n{steps}")
+    format!(
+        "kind: group\nname: shops\nselect: {{type: shop}}\n---\nkind: workflow\nname: work\nsteps:\n{steps}"
+    )
 }
 
 fn large_run(name: &str, targets: &str, workflow: &str) {
@@ -47,16 +49,31 @@ fn large_run(name: &str, targets: &str, workflow: &str) {
 }
 
 pub fn measure() {
-    println!("| One run | Import, s | Plan, s | Run, ms an assignment | Peak RSS, MiB | show, s |\n|---|---|---|---|---|---|");
-    large_run("10 steps on 10,000 tills in 1,000 shops", &spreadsheet(1000, 10, &["till"]), &workflow(&["till"; 10]));
-    large_run("1 step on 100,000 tills in 1,000 shops", &spreadsheet(1000, 100, &["till"]), &workflow(&["till"]));
+    println!(
+        "| One run | Import, s | Plan, s | Run, ms an assignment | Peak RSS, MiB | show, s |\n|---|---|---|---|---|---|"
+    );
+    large_run(
+        "10 steps on 10,000 tills in 1,000 shops",
+        &spreadsheet(1000, 10, &["till"]),
+        &workflow(&["till"; 10]),
+    );
+    large_run(
+        "1 step on 100,000 tills in 1,000 shops",
+        &spreadsheet(1000, 100, &["till"]),
+        &workflow(&["till"]),
+    );
     let both = ["till", "scale"];
-    large_run("a step on 10,000 that needs a step on 10,000 others", &spreadsheet(1, 10_000, &both), &workflow(&both));
+    large_run(
+        "a step on 10,000 that needs a step on 10,000 others",
+        &spreadsheet(1, 10_000, &both),
+        &workflow(&both),
+    );
 
     let (hub, _) = Node::hub();
     for (steps, rounds) in [(200, 9), (10_000, 3)] {
         hub.apply(&Graph::chain(steps).manifest("chain"));
-        let took: Duration = median((0..rounds).map(|_| timed(|| drop(hub.run(&["run", "chain"])))).collect());
+        let took: Duration =
+            median((0..rounds).map(|_| timed(|| drop(hub.run(&["run", "chain"])))).collect());
         println!("\nA chain of {steps}: {:.3} ms a step", millis(took) / steps as f64);
     }
 

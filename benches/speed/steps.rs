@@ -32,13 +32,20 @@ pub fn measure() {
         ];
         ways[0].arg("-j2").current_dir(files);
         // The ways take turns, so that a slow moment of the machine hits them all.
-        let rounds: Vec<_> = (0..ROUNDS).map(|_| ways.each_mut().map(|way| timed(|| drop(succeed(way))))).collect();
-        let [make, ours @ ..] = [0, 1, 2, 3].map(|way| millis(median(rounds.iter().map(|round| round[way]).collect())) / steps as f64);
-        println!("| {name} of {steps} | {make:.3} | {} |", ours.map(|ours| format!("{ours:.3} ({:.2})", ours / make)).join(" | "));
+        let rounds: Vec<_> =
+            (0..ROUNDS).map(|_| ways.each_mut().map(|way| timed(|| drop(succeed(way))))).collect();
+        let [make, ours @ ..] = [0, 1, 2, 3]
+            .map(|way| millis(median(rounds.iter().map(|round| round[way]).collect())) / steps as f64);
+        println!(
+            "| {name} of {steps} | {make:.3} | {} |",
+            ours.map(|ours| format!("{ours:.3} ({:.2})", ours / make)).join(" | ")
+        );
     }
     for (name, graph) in [("chain", Graph::chain as fn(usize) -> Graph), ("fan-out", Graph::fan_out)] {
         match syncs(&graph(400)).zip(syncs(&graph(200))) {
-            Some((more, fewer)) => println!("\nSyncs a step in a {name}, under strace: {:.2}", (more - fewer) / 200.0),
+            Some((more, fewer)) => {
+                println!("\nSyncs a step in a {name}, under strace: {:.2}", (more - fewer) / 200.0)
+            }
             None => println!("\nInstall strace to count the syncs in a {name}."),
         }
     }
@@ -48,7 +55,19 @@ fn syncs(graph: &Graph) -> Option<f64> {
     let folder = folder();
     std::fs::write(folder.path().join("graph.yaml"), graph.manifest("graph")).unwrap();
     let mut traced = command("strace");
-    traced.args(["-f", "--seccomp-bpf", "-e", "trace=fsync,fdatasync", "-o", "trace", PROGRAM, "--data", "data", "run", "graph.yaml"]);
+    traced.args([
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=fsync,fdatasync",
+        "-o",
+        "trace",
+        PROGRAM,
+        "--data",
+        "data",
+        "run",
+        "graph.yaml",
+    ]);
     traced.current_dir(folder.path()).output().ok().filter(|output| output.status.success())?;
     Some(std::fs::read_to_string(folder.path().join("trace")).ok()?.matches("sync(").count() as f64)
 }

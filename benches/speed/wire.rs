@@ -37,7 +37,9 @@ pub fn measure() {
         relay.reset_count();
         relay.heal();
         let healed = Instant::now();
-        while hub.json(&["runs"]).as_array().unwrap().iter().filter(|run| run["state"] == "completed").count() < runs {
+        while hub.json(&["runs"]).as_array().unwrap().iter().filter(|run| run["state"] == "completed").count()
+            < runs
+        {
             assert!(healed.elapsed() < Duration::from_secs(60), "the hub did not catch up");
             std::thread::sleep(Duration::from_millis(10));
         }

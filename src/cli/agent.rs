@@ -62,11 +62,13 @@ pub fn process(locked: &Locked) -> String {
     )
 }
 
-/// An agent that has no socket yet is still reading its journal, which may take long. One that has a socket and
-/// does not answer on it is frozen.
-fn is_frozen(home: &Home) -> bool {
-    Client::connect(&home.socket())
-        .is_ok_and(|mut client| matches!(client.ask(Ping {}, Some(PING_TIME)), Err(AskError::TimedOut)))
+/// An agent that has no socket yet is still reading its journal, which may take long. So it is frozen only if the
+/// kernel has stopped it, or if it has a socket and does not answer on it.
+fn is_frozen(home: &Home, locked: &Locked) -> bool {
+    match Client::connect(&home.socket()) {
+        Ok(mut client) => matches!(client.ask(Ping {}, Some(PING_TIME)), Err(AskError::TimedOut)),
+        Err(_) => locked.holder.is_some_and(crate::runner::is_stopped),
+    }
 }
 
 impl Agent {
@@ -87,7 +89,7 @@ impl Agent {
                     ),
                 ))
             }
-            Err(locked) if is_frozen(home) => {
+            Err(locked) if is_frozen(home, &locked) => {
                 tracing::warn!("replacing the frozen agent, {}", process(&locked));
                 locked.kill_holder().context("cannot end the frozen agent")?;
                 Ok(lock()?.ok())
@@ -101,6 +103,8 @@ impl Agent {
         start_logging(tracing::Level::INFO);
         let identity = home.identity()?.ok_or_else(|| Failure::Refused(session.not_a_node()))?;
         let Some(_lock) = self.take_lock(home)? else { return Ok(()) };
+        // Or its silence would be held against this agent.
+        let _ = std::fs::remove_file(home.socket());
         let config = home.config().map_err(|error| Failure::Usage(Refusal::new(format!("{error:#}"))))?;
         let seat = identity.grant.seat.clone();
         let agent = actors::Agent::start(home, identity, config, Mode::Fleet)?;

@@ -110,7 +110,9 @@ impl Node {
             shelf,
             inventory: OnceCell::new(),
         };
-        known.members.admit(identity.grant.clone());
+        for grant in [identity.grant.clone()].into_iter().chain(identity.credential.issuer_claims()) {
+            known.members.admit(grant);
+        }
         Self {
             identity,
             settings,

@@ -15,6 +15,9 @@ pub use self::config::{Address, Config, Uplink};
 pub use self::identity::Keys;
 pub use self::lock::{Lock, Locked};
 
+/// The mode bit of folders such as /tmp.
+const STICKY: u32 = 0o1000;
+
 #[derive(Clone, Debug)]
 pub struct Home(PathBuf);
 
@@ -42,6 +45,8 @@ impl Home {
 
     /// Creates the folder, or takes an existing one, for its owner alone.
     pub fn create(&self) -> anyhow::Result<()> {
+        let shared = self.0.metadata().is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
+        anyhow::ensure!(!shared, "{} is shared with other users; name a new folder in it", self.0.display());
         let private = || {
             fs::create_dir_all(self.0.parent().unwrap_or(&self.0))?;
             DirBuilder::new().recursive(true).mode(0o700).create(&self.0)?;

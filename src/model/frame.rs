@@ -8,6 +8,7 @@ use super::grant::Credential;
 use super::id::Hash;
 use super::job::JobId;
 use super::stream::{Position, StreamId};
+use super::time::Period;
 
 /// The first frame in each direction, which a stranger may send.
 pub const GREETING_BYTES: usize = 16 * 1024;
@@ -48,7 +49,11 @@ pub enum Frame {
     /// All that came before the oldest unanswered `Flush` is on disk.
     Stored,
     /// "You now have all that I hold of your orders and your own streams. Act on them up to here."
-    Cleared(Vec<Holding>),
+    /// It also says for how long the sender has had the connection.
+    Cleared(Vec<Holding>, Period),
+    /// "Your `Cleared` came late. Answer when you have again sent all that you hold of those streams."
+    Confirm,
+    Confirmed(Period),
     /// Each blob arrives as bulk data, or is answered with `Lacking`.
     Want(Vec<Hash>),
     Lacking(Hash),

@@ -19,6 +19,7 @@ pub mod system;
 pub use attach::{Attachment, Receiver, attach, attach_with};
 pub use folder::{Folder, exited_empty};
 pub use mark::process_id;
+pub use process::is_stopped;
 pub use sender::Sender;
 pub use server::serve;
 pub use sweep::sweep;

@@ -27,6 +27,8 @@ pub struct Status {
     pub group: Option<Pid>,
     /// It runs no more code of its own, though it may not have been reaped.
     pub exiting: bool,
+    /// By a signal or a debugger.
+    pub stopped: bool,
 }
 
 impl Status {
@@ -43,8 +45,13 @@ impl Status {
             parent: parse_pid(field(4)?),
             group: parse_pid(field(5)?),
             exiting: count(9)? & EXITING_FLAG != 0 && count(20)? <= 1,
+            stopped: matches!(field(3)?, "T" | "t"),
         })
     }
+}
+
+pub fn is_stopped(pid: Pid) -> bool {
+    Status::of(pid).is_some_and(|status| status.stopped)
 }
 
 pub fn parse_pid(text: &str) -> Option<Pid> {

@@ -1,3 +1,4 @@
-//! What the command line prints.
+//! What can be checked without an agent: messages, formats, and the shape of the code.
 
+mod imports;
 mod manifests;

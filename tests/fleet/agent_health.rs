@@ -23,7 +23,8 @@ fn with_a_job(sandbox: &Sandbox, mut node: Node, upset: impl FnOnce(&mut Node)) 
 #[test]
 fn an_actor_that_panics_or_hangs_restarts_the_agent_and_touches_no_job() {
     let sandbox = Sandbox::new();
-    let hub = sandbox.folder("hub").founded().with_env("OUTSTATION_TEST_FAULTS", 1).with_setting("watchdog = '2s'");
+    let hub =
+        sandbox.folder("hub").founded().with_env("OUTSTATION_TEST_FAULTS", 1).with_setting("watchdog = '2s'");
     with_a_job(&sandbox, hub.started(), |hub| {
         for (mishap, cause) in [(Mishap::Panic, "panicked"), (Mishap::Hang, "hung")] {
             let starts = hub.log().matches("is ready").count();
@@ -121,7 +122,7 @@ fn a_record_that_crashes_the_fold_is_no_crash_loop() {
         hub.apply("{kind: task, name: hemlock, run: 'true'}");
         becomes(|| edge.alarms().len(), 1);
         edge.kill();
-        fs::remove_dir_all(edge.data.join("sled")).unwrap();
+        outstation::store::discard_tables(&edge.data).unwrap();
         edge.start();
         assert_holds(edge.alarms().concat(), "unreadable: ");
         edge.apply("{kind: task, name: local, run: 'true'}");

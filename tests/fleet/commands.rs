@@ -71,18 +71,31 @@ fn json_has_the_promised_fields_and_stands_alone() {
 
     let status = sandbox.run("--json --data hub status").exits(0).json();
     assert_fields(&status, "node site voters peers alarms");
-    assert_eq!([&status["peers"][0]["name"], &status["peers"][0]["connected"]], [&json!("edge"), &json!(true)]);
+    assert_eq!(
+        [&status["peers"][0]["name"], &status["peers"][0]["connected"]],
+        [&json!("edge"), &json!(true)]
+    );
     assert_fields(&hub.json("nodes")[0], "name site role version last_contact backlog");
     assert_fields(&hub.json("runs")[0], "id workflow state");
     assert_fields(&hub.json(&format!("show {run}")), "id state assignments");
     assert_fields(&hub.assignment(&run, "do"), "id step target node state attempts exit_code reason as_of");
     assert_fields(&hub.json("approvals")[0], "assignment run target message approve_label reject_label");
-    for line in ["pause RUN", "resume RUN", "why RUN", "why shop", "approve ASKED", "wait RUN", "logs RUN", "sync"]
-        .into_iter()
-        .chain(["run w --plan", "get workflow w", "apply applied.yaml", "disable group north", "delete workflow w"])
+    for line in
+        ["pause RUN", "resume RUN", "why RUN", "why shop", "approve ASKED", "wait RUN", "logs RUN", "sync"]
+            .into_iter()
+            .chain([
+                "run w --plan",
+                "get workflow w",
+                "apply applied.yaml",
+                "disable group north",
+                "delete workflow w",
+            ])
     {
         let value = hub.json(&line.replace("RUN", &run).replace("ASKED", &asked));
-        assert!(value.is_object() || value.as_array().is_some_and(|items| !items.is_empty()), "{line}: {value}");
+        assert!(
+            value.is_object() || value.as_array().is_some_and(|items| !items.is_empty()),
+            "{line}: {value}"
+        );
     }
     assert_eq!(hub.column("runs --target shop", "id"), [run]);
 }
@@ -92,7 +105,8 @@ fn files_reach_the_owning_node_as_they_were_at_apply() {
     let sandbox = Sandbox::new();
     let (hub, edge) = sandbox.pair();
     let large: String = (0..100_000).map(|n| format!("{n}\n")).collect();
-    sandbox.write("scripts/copy.sh", "#!/bin/sh\ncp data/large.txt \"$TMPDIR/copy\"; pwd > \"$TMPDIR/where\"");
+    sandbox
+        .write("scripts/copy.sh", "#!/bin/sh\ncp data/large.txt \"$TMPDIR/copy\"; pwd > \"$TMPDIR/where\"");
     sandbox.write("data/large.txt", &large);
     hub.apply("{kind: task, name: copy, run: scripts/copy.sh, files: [scripts/, data/large.txt]}");
     sandbox.write("data/large.txt", "changed");
@@ -156,8 +170,11 @@ fn a_job_gets_its_context_and_the_outputs_of_steps_at_another_site() {
     for (pointer, value) in expected {
         assert_eq!(context.pointer(pointer), Some(&value), "{pointer} of {context:#}");
     }
-    let variables = ["STEP=till", "TARGET=till", "NODE=edge", "ATTEMPT=1", "PROP_CODE=007", "PROP_ADDRESS=$(echo no); x"];
-    for variable in variables.into_iter().chain([&*format!("RUN={run}"), "OUTPUT_BUILD_IMAGE=v2 $HOME on hub"]) {
+    let variables =
+        ["STEP=till", "TARGET=till", "NODE=edge", "ATTEMPT=1", "PROP_CODE=007", "PROP_ADDRESS=$(echo no); x"];
+    for variable in
+        variables.into_iter().chain([&*format!("RUN={run}"), "OUTPUT_BUILD_IMAGE=v2 $HOME on hub"])
+    {
         assert_holds(sandbox.read("env"), &format!("OUTSTATION_{variable}\n"));
     }
 }
@@ -195,7 +212,8 @@ fn what_passes_a_limit_is_refused_quickly_and_changes_nothing() {
 
     let chain: String = (1..1100).map(|n| format!("deep-{n},box,deep-{}\n", n - 1)).collect();
     sandbox.write("deep.csv", format!("name,type,parent\ndeep-0,box,\n{chain}"));
-    let laughs: String = (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
+    let laughs: String =
+        (1..12).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
     sandbox.write("laughs.yaml", format!("a0: &a0 [ha]\n{laughs}"));
     std::fs::File::create(sandbox.path("huge.yaml")).unwrap().set_len(1 << 30).unwrap();
 

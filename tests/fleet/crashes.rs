@@ -25,7 +25,10 @@ fn killing_the_agent_at_random_moments_loses_no_job_and_repeats_none() {
             "on_failure": "continue",
         })
     };
-    hub.apply(&json!({"kind": "workflow", "name": "w", "steps": (0..STEPS).map(step).collect::<Vec<_>>()}).to_string());
+    hub.apply(
+        &json!({"kind": "workflow", "name": "w", "steps": (0..STEPS).map(step).collect::<Vec<_>>()})
+            .to_string(),
+    );
     let run = hub.submit("w");
 
     let seed = getrandom::u64().unwrap();
@@ -133,13 +136,16 @@ fn damage_sled(node: &Node, damage: impl Fn(&mut Vec<u8>)) {
 fn deleting_or_corrupting_sleds_files_loses_nothing() {
     let sandbox = Sandbox::new();
     let mut hub = sandbox.hub();
-    hub.apply(&format!("{{kind: task, name: done, run: {NOTE}}}\n---\n{{kind: task, name: held, run: {NOTE}; {HOLD}}}"));
+    hub.apply(&format!(
+        "{{kind: task, name: done, run: {NOTE}}}\n---\n{{kind: task, name: held, run: {NOTE}; {HOLD}}}"
+    ));
     hub.apply("{kind: target, name: till, type: till, properties: {code: 007}}");
     let done = hub.submit("done");
     assert_eq!(hub.wait(&done), "completed");
     let held = hub.submit("held");
     becomes(|| sandbox.ran(), ["done", "held"]);
-    let all = |hub: &Node| ["runs", "get targets", "get tasks", &format!("show {done}")].map(|line| hub.json(line));
+    let all =
+        |hub: &Node| ["runs", "get targets", "get tasks", &format!("show {done}")].map(|line| hub.json(line));
     let before = all(&hub);
 
     let damages: [&dyn Fn(&Node); 5] = [

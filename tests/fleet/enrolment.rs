@@ -71,7 +71,10 @@ fn an_edge_that_has_never_connected_lists_its_hub_and_works() {
     let mut edge = hub.enrol("edge");
     edge.link().cut();
     edge.start();
-    assert_eq!(edge.json("status")["peers"], json!([{"name": "hub", "connected": false, "last_contact": null}]));
+    assert_eq!(
+        edge.json("status")["peers"],
+        json!([{"name": "hub", "connected": false, "last_contact": null}])
+    );
     edge.run("sync --timeout 100ms").fails(4, "did not finish");
     edge.apply(&format!("{{kind: task, name: local, run: {NOTE}}}"));
     edge.ok("run local");
@@ -87,7 +90,9 @@ fn an_edge_that_has_never_connected_lists_its_hub_and_works() {
 fn only_the_owner_can_open_the_folder_and_its_sockets() {
     let sandbox = Sandbox::new();
     let hub = sandbox.folder("hub");
-    fs::create_dir(&hub.data).and_then(|()| fs::set_permissions(&hub.data, Permissions::from_mode(0o777))).unwrap();
+    fs::create_dir(&hub.data)
+        .and_then(|()| fs::set_permissions(&hub.data, Permissions::from_mode(0o777)))
+        .unwrap();
     let hub = hub.founded().started();
     hub.apply("{kind: task, name: t, run: 'true'}");
     hub.ok("run t");

@@ -35,7 +35,10 @@ fn the_shop_patch_rolls_out_over_five_nodes_with_one_offline_throughout_the_firs
         shop.ok(&format!("approve {}", shop.column("approvals", "assignment")[0]));
     };
     let version = |shop: &Node, till: &str| {
-        fs::read_to_string(shop.data.join(format!("work/{run}/tills/{till}/VERSION"))).unwrap().trim().to_owned()
+        fs::read_to_string(shop.data.join(format!("work/{run}/tills/{till}/VERSION")))
+            .unwrap()
+            .trim()
+            .to_owned()
     };
     let has_no_order = |shop: &Node| {
         shop.sync();
@@ -72,7 +75,12 @@ fn the_shop_patch_rolls_out_over_five_nodes_with_one_offline_throughout_the_firs
     assert_eq!(hub.wait(&run), "failed");
     assert_eq!(version(alta, "alta-till-1"), "2.1");
     let assignments = hub.assignments(&run);
-    let count = |step: &str, state: &str| assignments.iter().filter(|it| it["step"] == step && it["state"] == state).count();
-    assert_eq!([count("install", "completed"), count("undo", "completed"), count("undo", "skipped")], [5, 1, 5]);
+    let count = |step: &str, state: &str| {
+        assignments.iter().filter(|it| it["step"] == step && it["state"] == state).count()
+    };
+    assert_eq!(
+        [count("install", "completed"), count("undo", "completed"), count("undo", "skipped")],
+        [5, 1, 5]
+    );
     assert!(assignments.iter().all(|it| it["attempts"].as_u64() <= Some(1)));
 }

@@ -121,7 +121,8 @@ fn other_parameters_make_another_run() {
 #[test]
 fn a_file_that_names_another_node_is_refused() {
     let sandbox = chain();
-    let manifest = format!("{{kind: target, name: till, type: till, node: edge-12}}\n---{}", sandbox.read("chain.yaml"));
+    let manifest =
+        format!("{{kind: target, name: till, type: till, node: edge-12}}\n---{}", sandbox.read("chain.yaml"));
     sandbox.write("chain.yaml", manifest);
     sandbox.run("run chain.yaml").fails(2, "`edge-12`");
     assert!(sandbox.ran().is_empty());
@@ -130,7 +131,8 @@ fn a_file_that_names_another_node_is_refused() {
 #[test]
 fn an_approval_is_answered_with_the_command_that_is_printed() {
     let sandbox = Sandbox::new();
-    let steps = format!("[{{name: ask, approval: {{message: Go?}}}}, {{name: go, run: {NOTE}, needs: [ask]}}]");
+    let steps =
+        format!("[{{name: ask, approval: {{message: Go?}}}}, {{name: go, run: {NOTE}, needs: [ask]}}]");
     sandbox.write("asks.yaml", format!("{{kind: workflow, name: w, steps: {steps}}}"));
     let mut running = sandbox.spawn("run asks.yaml");
     running.await_output("`reject`");

@@ -99,7 +99,9 @@ fn output_past_the_cap_keeps_its_head_and_tail_and_marks_the_cut() {
     const FLOOD_BYTES: usize = 200_000_000;
     let sandbox = Sandbox::new();
     let hub = sandbox.folder("hub").founded().with_setting(&format!("output_bytes = {CAP_BYTES}")).started();
-    hub.apply(&format!("{{kind: task, name: flood, run: echo head; yes | head -c {FLOOD_BYTES}; echo tail}}"));
+    hub.apply(&format!(
+        "{{kind: task, name: flood, run: echo head; yes | head -c {FLOOD_BYTES}; echo tail}}"
+    ));
     let run = hub.submit("flood");
     assert_eq!(hub.wait(&run), "completed");
 

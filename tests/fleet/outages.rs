@@ -22,9 +22,14 @@ fn an_edge_finishes_a_run_while_cut_off_and_reconciles_within_five_seconds() {
     edge.link().set(Shape { delay: Duration::from_millis(20), ..Shape::default() });
     let step = |n: u32| match n {
         1 => json!({"name": "s1", "run": NOTE}),
-        _ => json!({"name": format!("s{n}"), "run": format!("{HOLD}; {NOTE}"), "needs": [format!("s{}", n - 1)]}),
+        _ => {
+            json!({"name": format!("s{n}"), "run": format!("{HOLD}; {NOTE}"), "needs": [format!("s{}", n - 1)]})
+        }
     };
-    hub.apply(&json!({"kind": "workflow", "name": "long", "steps": (1..=50).map(step).collect::<Vec<_>>()}).to_string());
+    hub.apply(
+        &json!({"kind": "workflow", "name": "long", "steps": (1..=50).map(step).collect::<Vec<_>>()})
+            .to_string(),
+    );
     hub.apply("{kind: target, name: till, type: till, node: edge}");
     hub.apply(&format!("{{kind: task, name: own, run: {NOTE}}}"));
     let run = hub.submit("long --target till");
@@ -54,7 +59,9 @@ fn an_edge_finishes_a_run_while_cut_off_and_reconciles_within_five_seconds() {
 fn a_run_submitted_and_cancelled_during_an_outage_never_starts() {
     let sandbox = Sandbox::new();
     let (hub, edge) = sandbox.pair();
-    hub.apply(&format!("{{kind: task, name: regretted, run: {NOTE}}}\n---\n{{kind: task, name: wanted, run: {NOTE}}}"));
+    hub.apply(&format!(
+        "{{kind: task, name: regretted, run: {NOTE}}}\n---\n{{kind: task, name: wanted, run: {NOTE}}}"
+    ));
     edge.sync();
     edge.link().cut();
     let regretted = hub.submit("regretted --target edge");
@@ -62,7 +69,10 @@ fn a_run_submitted_and_cancelled_during_an_outage_never_starts() {
     assert_eq!(hub.json(&format!("cancel {regretted}"))["waiting_for"], json!(["edge"]));
 
     edge.link().heal();
-    assert_eq!([hub.wait(&wanted), hub.wait(&regretted), edge.wait(&regretted)], ["completed", "cancelled", "cancelled"]);
+    assert_eq!(
+        [hub.wait(&wanted), hub.wait(&regretted), edge.wait(&regretted)],
+        ["completed", "cancelled", "cancelled"]
+    );
     assert_eq!(edge.assignment(&regretted, "regretted")["attempts"], 0);
     assert_eq!(sandbox.ran(), ["wanted"]);
 }

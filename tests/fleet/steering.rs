@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{HOLD, NOTE, Sandbox, assert_holds, becomes};
+use crate::harness::{HOLD, NOTE, Sandbox, assert_holds};
 
 #[test]
 fn imported_targets_are_planned_run_and_deleted() {
@@ -22,7 +22,8 @@ fn imported_targets_are_planned_run_and_deleted() {
     );
 
     let plan = hub.json("run w --target shop --plan");
-    let planned: Vec<_> = plan["assignments"].as_array().unwrap().iter().map(|it| [&it["target"], &it["node"]]).collect();
+    let planned: Vec<_> =
+        plan["assignments"].as_array().unwrap().iter().map(|it| [&it["target"], &it["node"]]).collect();
     assert_eq!(planned, [["till-1", "edge"], ["till-2", "edge"]]);
     assert_eq!(hub.json("runs"), json!([]));
     hub.ok("run w --target shop");
@@ -42,7 +43,9 @@ fn disabled_work_is_held_until_it_is_enabled() {
     let (hub, edge) = sandbox.pair();
     hub.apply(&format!("{{kind: task, name: t, run: {NOTE}}}\n---\n{{kind: workflow, name: w, steps: [{{name: s, task: t}}]}}"));
     hub.apply("{kind: target, name: till, type: till, node: edge}\n---\n{kind: group, name: tills, members: [till]}");
-    for (done, what) in ["target till", "group tills", "task t", "workflow w", "step w/s"].into_iter().enumerate() {
+    for (done, what) in
+        ["target till", "group tills", "task t", "workflow w", "step w/s"].into_iter().enumerate()
+    {
         hub.ok(&format!("disable {what}"));
         let run = hub.submit("w --group tills");
         hub.await_state(&run, "s", "ready");
@@ -64,7 +67,7 @@ fn a_pause_lets_jobs_end_and_starts_no_more_even_after_a_restart() {
         "{{kind: workflow, name: w, steps: [{{name: a, run: {NOTE}; {HOLD}}}, {{name: b, run: {NOTE}, needs: [a]}}]}}"
     ));
     let run = hub.submit("w --target edge");
-    becomes(|| sandbox.ran(), ["a"]);
+    hub.await_state(&run, "a", "running");
     assert_holds(hub.ok(&format!("why {run}")), "waits for the step `a` on edge");
     hub.ok(&format!("pause {run}"));
     edge.sync();
@@ -108,7 +111,9 @@ fn a_retry_repeats_only_what_failed_and_what_that_held_up() {
 fn work_for_a_node_that_has_not_joined_waits_for_it() {
     let sandbox = Sandbox::new();
     let hub = sandbox.hub();
-    hub.apply(&format!("{{kind: target, name: till, type: till, node: late}}\n---\n{{kind: task, name: t, run: {NOTE}}}"));
+    hub.apply(&format!(
+        "{{kind: target, name: till, type: till, node: late}}\n---\n{{kind: task, name: t, run: {NOTE}}}"
+    ));
     let run = hub.submit("t --target till");
     assert_eq!(hub.column("runs", "state"), ["pending"]);
     assert_holds(hub.ok(&format!("why {run}")), "waits for the node late to join");

@@ -111,7 +111,7 @@ impl Fleet {
     fn random_fault(&mut self, index: usize) {
         let links: Vec<_> = self.network.links.iter().copied().collect();
         let (link, node) = (self.pick(&links), self.machines[index].seat().name.clone());
-        match self.random.random_range(0..12) {
+        match self.random.random_range(0..13) {
             0 | 1 => self.crash(index),
             2 => self.restart(node.as_str()),
             3 => self.power_off(index),
@@ -120,6 +120,7 @@ impl Fleet {
             6 => self.break_connections(|ends| *ends == link),
             7 => self.isolate(node.as_str()),
             8 => self.check_rebuild(index),
+            9 => self.stall(node.as_str(), 2000),
             _ => self.heal(),
         }
     }

@@ -28,6 +28,8 @@ pub struct Network {
     pub links: BTreeSet<[usize; 2]>,
     pub cut: BTreeSet<[usize; 2]>,
     connections: BTreeMap<PeerId, Connection>,
+    /// One way, on top of the random delay.
+    pub delay: u64,
     opened: u64,
 }
 
@@ -52,6 +54,15 @@ impl Fleet {
         let index = self.index(node);
         self.trace(index, || "is cut off".to_owned());
         self.cut_links(|ends| ends.contains(&index));
+    }
+
+    /// An outage that the connections outlast. What is sent in it arrives afterwards, a packet at a time.
+    pub fn stall(&mut self, node: &str, millis: u64) {
+        let (index, until) = (self.index(node), self.now + millis);
+        self.trace(index, || format!("stalls for {millis} ms"));
+        for connection in self.network.connections.values_mut().filter(|it| it.ends.contains(&index)) {
+            connection.arrivals = connection.arrivals.map(|arrival| arrival.max(until));
+        }
     }
 
     pub fn heal(&mut self) {
@@ -141,7 +152,7 @@ impl Fleet {
     }
 
     fn send(&mut self, from: usize, peer: PeerId, message: Message) {
-        let mut arrival = self.now + self.delay(1500);
+        let mut arrival = self.now + self.network.delay + self.delay(1500);
         let Some(connection) = self.network.connections.get_mut(&peer) else { return };
         let far = usize::from(connection.ends[0] == from);
         if let Message::Frame(_) = message {

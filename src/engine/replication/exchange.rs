@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::freshness::Freshness;
 use super::streams::{Stream, Streams};
 use crate::engine::effect::{Gap, PeerEffect};
 use crate::model::frame::{Frame, Holding};
@@ -55,6 +56,8 @@ impl Held {
 
 pub struct Exchange {
     pub peer: Grant,
+    pub freshness: Freshness,
+    pub owes_confirmation: bool,
     /// Our tips as of our digest, until the peer's digest or tips have come.
     opening: Option<Vec<Holding>>,
     held: BTreeMap<StreamId, Held>,
@@ -79,7 +82,7 @@ fn heads(stream: &Stream) -> Vec<Position> {
 
 impl Exchange {
     /// Also returns the first frame.
-    pub fn new(peer: Grant, streams: &Streams) -> (Self, Frame) {
+    pub fn new(peer: Grant, streams: &Streams, now: SteadyTime) -> (Self, Frame) {
         let holding = |(id, stream): (&StreamId, &Stream)| Holding {
             stream: id.clone(),
             positions: stream.tips().into_iter().map(|(position, _)| position).collect(),
@@ -88,6 +91,8 @@ impl Exchange {
         let frame = Frame::Digest(digest(&tips));
         let mut exchange = Self {
             peer,
+            freshness: Freshness::new(now),
+            owes_confirmation: false,
             opening: None,
             held: BTreeMap::new(),
             behind: BTreeSet::new(),
@@ -166,10 +171,10 @@ impl Exchange {
     }
 
     pub fn poll(&mut self, streams: &Streams, now: SteadyTime) -> Vec<PeerEffect> {
-        let mut effects = Vec::new();
+        let mut effects = Vec::from_iter(self.freshness.poll(now).map(PeerEffect::Send));
         if self.opening.is_some()
             || self.sending.is_some()
-            || (self.behind.is_empty() && self.to_vouch.is_empty())
+            || (self.behind.is_empty() && self.to_vouch.is_empty() && !self.owes_confirmation)
         {
             return effects;
         }
@@ -204,7 +209,9 @@ impl Exchange {
             }
         }
         if !self.behind.iter().any(|id| self.is_urgent(id)) {
-            effects.extend(self.vouch(streams).map(PeerEffect::Send));
+            let age = self.freshness.age(now);
+            let confirmed = std::mem::take(&mut self.owes_confirmation).then_some(Frame::Confirmed(age));
+            effects.extend(confirmed.into_iter().chain(self.vouch(streams, age)).map(PeerEffect::Send));
         }
         if let Some(gap) = next.filter(|_| self.in_flight.len() < TURNS_IN_FLIGHT) {
             let backlog = gap.through - gap.after.count > super::checkpoint::SPAN_RECORDS as u64;
@@ -218,7 +225,7 @@ impl Exchange {
     }
 
     /// We vouch only for what was cleared to us, so a relay that lacks a cancel does not pass its run off as whole.
-    fn vouch(&mut self, streams: &Streams) -> Option<Frame> {
+    fn vouch(&mut self, streams: &Streams, age: Period) -> Option<Frame> {
         let mut cleared = Vec::new();
         for id in std::mem::take(&mut self.to_vouch) {
             let vouched = &mut self.held.entry(id.clone()).or_default().vouched;
@@ -238,7 +245,7 @@ impl Exchange {
                 cleared.push(Holding { stream: id, positions });
             }
         }
-        (!cleared.is_empty()).then_some(Frame::Cleared(cleared))
+        (!cleared.is_empty()).then_some(Frame::Cleared(cleared, age))
     }
 
     pub fn wake(&self, now: SteadyTime) -> Option<SteadyTime> {
@@ -263,7 +270,7 @@ impl Exchange {
             held.get(id).is_some_and(|held| held.count(head.incarnation) >= head.count)
         };
         self.goal.retain(|id, heads| behind.contains(id) && !heads.iter().all(|head| sent(id, head)));
-        self.opening.is_none() && self.goal.is_empty()
+        self.opening.is_none() && self.goal.is_empty() && self.freshness.is_settled()
     }
 
     /// The records that we hold and the peer has not yet stored.

@@ -2,6 +2,7 @@
 
 pub mod checkpoint;
 mod exchange;
+mod freshness;
 mod packing;
 mod peers;
 mod streams;

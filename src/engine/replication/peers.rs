@@ -86,7 +86,7 @@ impl Node {
     /// The driver has verified the grant, and that its key is the one at the other end.
     pub fn handle_connected(&mut self, id: PeerId, grant: Grant) {
         self.known.members.note_heard(&grant.key, self.known.now.wall);
-        let (exchange, digest) = Exchange::new(grant, &self.known.streams);
+        let (exchange, digest) = Exchange::new(grant, &self.known.streams, self.known.now.steady);
         let (asked, lacks, wants, forked, our_syncs) = Default::default();
         self.peers
             .connected
@@ -150,7 +150,15 @@ impl Node {
             Frame::Heads(heads) => peer.exchange.handle_heads(heads),
             Frame::Flush => reply = Some(Frame::Stored),
             Frame::Stored => peer.exchange.handle_stored(),
-            Frame::Cleared(holdings) => self.handle_cleared(id, holdings),
+            Frame::Cleared(holdings, age) => {
+                let fresh = peer.exchange.freshness.handle_cleared(holdings, age, self.known.now.steady);
+                self.handle_cleared(id, fresh);
+            }
+            Frame::Confirm => peer.exchange.owes_confirmation = true,
+            Frame::Confirmed(age) => {
+                let confirmed = peer.exchange.freshness.handle_confirmed(age, self.known.now.steady);
+                self.handle_cleared(id, confirmed);
+            }
             Frame::Want(hashes) => {
                 hashes.into_iter().take(BLOBS_IN_FLIGHT).for_each(|hash| self.handle_want(id, hash))
             }
@@ -291,8 +299,9 @@ impl Node {
                 }
             }
             self.batch.effects.extend(out.into_iter().map(|effect| Effect::Peer(id, effect)));
-            let done =
-                peer.our_syncs.extract_if(.., |_, sync| *sync == Sync::Fetching && peer.asked.is_empty());
+            let done = peer.our_syncs.extract_if(.., |_, sync| {
+                *sync == Sync::Fetching && peer.asked.is_empty() && peer.exchange.freshness.is_settled()
+            });
             self.batch.effects.extend(done.map(|(ticket, _)| Effect::Synced { peer: id, ticket }));
             self.peers.paced.extend(peer.exchange.wake(now).map(|wake| (id, wake)));
         }

@@ -223,8 +223,11 @@ impl Node {
 
     /// By `STEP` or by `STEP@TARGET`. Null until this node knows the run.
     pub fn assignment(&self, run: &str, which: &str) -> Value {
-        let shown: Value = serde_json::from_str(&self.run(&format!("show {run} --json")).out).unwrap_or_default();
-        let is_it = |it: &&Value| it["step"] == which || which == format!("{}@{}", text(&it["step"]), text(&it["target"]));
+        let shown: Value =
+            serde_json::from_str(&self.run(&format!("show {run} --json")).out).unwrap_or_default();
+        let is_it = |it: &&Value| {
+            it["step"] == which || which == format!("{}@{}", text(&it["step"]), text(&it["target"]))
+        };
         shown["assignments"].as_array().into_iter().flatten().find(is_it).cloned().unwrap_or_default()
     }
 

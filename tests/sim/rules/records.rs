@@ -123,3 +123,30 @@ fn the_branches_of_a_restored_edge_unite_and_completed_wins() {
     let at_hub = heads(fleet.node("hub"));
     assert!(heads(fleet.node("a")).iter().all(|head| at_hub.contains(head)));
 }
+
+#[test]
+fn a_run_that_is_cancelled_during_an_outage_that_its_connection_outlasts_never_starts() {
+    let mut fleet = fleet(TASK);
+    for outage in [40, 30_000] {
+        fleet.stall("a", outage);
+        let run = fleet.try_run("hub", "t", &["a"]).unwrap();
+        fleet.pass("10ms");
+        fleet.order("hub", |hub| hub.handle_cancel(run));
+        fleet.settle();
+        assert_eq!((fleet.run_state("a", run), fleet.launches.len()), (Some(RunState::Cancelled), 0));
+    }
+}
+
+#[test]
+fn an_order_over_a_sound_link_takes_no_round_trip() {
+    let mut fleet = fleet(TASK);
+    fleet.network.delay = 300;
+    fleet.break_connections(|_| true);
+    fleet.pass("5s");
+    // The first shows how long this link takes.
+    fleet.run("hub", "t", &["a"]);
+    fleet.pass("1h");
+    let ordered = fleet.now;
+    fleet.run("hub", "t", &["a"]);
+    assert!((300..310).contains(&(fleet.launches[1].at - ordered)));
+}
