@@ -63,6 +63,8 @@ pub struct Evaluator {
     suspending: Option<mpsc::Sender<()>>,
     save_at: Option<SteadyTime>,
     save_cost: Period,
+    /// If nothing has changed by then, the node is idle and gives back memory.
+    idle_at: Option<SteadyTime>,
     timer: Option<(SteadyTime, SpawnHandle)>,
     _guard: Guard,
 }
@@ -83,6 +85,7 @@ impl Evaluator {
             suspending: None,
             save_at: None,
             save_cost: Period(0),
+            idle_at: None,
             timer: None,
             _guard: lifeline.guard("evaluator"),
         }
@@ -146,11 +149,15 @@ impl Evaluator {
     fn save_if_due(&mut self, now: SteadyTime) {
         if self.save_at.take_if(|due| *due <= now).is_some() {
             self.save();
+            self.idle_at = Some(now + SAVE_AFTER);
             self.save_cost = self.now().steady.since(now);
             // A run that someone still waits on must be in memory.
             self.awaited.iter().for_each(|(awaited, _)| self.node.load_run(awaited.run()));
         } else if self.save_at.is_none() && self.node.has_unsaved() {
             self.save_at = Some(now + SAVE_AFTER.max(Period(self.save_cost.0 * SAVE_SHARE)));
+        }
+        if self.idle_at.take_if(|due| *due <= now).is_some() && self.save_at.is_none() {
+            crate::runner::memory::trim();
         }
     }
 
@@ -163,8 +170,11 @@ impl Evaluator {
     /// A timer that is already set for an earlier time is left, since a turn with nothing to do is cheap.
     fn set_timer(&mut self, context: &mut Context<Self>, now: SteadyTime) {
         let awaited = self.awaited.iter().filter_map(|(awaited, _)| awaited.wake(now));
-        let wake =
-            [self.node.wake(), self.save_at, self.syncs.wake(now)].into_iter().flatten().chain(awaited).min();
+        let wake = [self.node.wake(), self.save_at, self.idle_at, self.syncs.wake(now)]
+            .into_iter()
+            .flatten()
+            .chain(awaited)
+            .min();
         let Some(wake) = wake.filter(|wake| self.timer.is_none_or(|(set, _)| *wake < set)) else { return };
         // tokio's timers stand still while the machine is suspended, so a long one is set in parts.
         let wake = wake.min(now + Period::minutes(1));

@@ -129,6 +129,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
+    crate::runner::memory::configure();
     let Arguments { data, json, command } = Arguments::parse();
     dispatch(command, &mut Session::new(data, json)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ mod folder;
 pub mod framing;
 pub mod inside;
 mod mark;
+pub mod memory;
 mod process;
 pub mod protocol;
 mod sender;

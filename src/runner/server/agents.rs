@@ -7,6 +7,10 @@ use super::{AGENTS_AT_ONCE, Server};
 use crate::model::job::Exit;
 use crate::runner::protocol::{MESSAGE_BYTES, Settings, ToAgent, ToRunner, VERSION};
 
+/// Results gather until only this many spawns of a batch are left. Many then share one commit, which the agent
+/// makes while the runner is still busy.
+const SPAWNS_DURING_COMMIT: usize = 4;
+
 impl Server {
     pub(super) fn accept_agent(&mut self) -> io::Result<()> {
         let Some(connection) = Connection::accept(&self.agent_listener, MESSAGE_BYTES) else { return Ok(()) };
@@ -24,30 +28,37 @@ impl Server {
         if !self.agents.get_mut(&ticket).is_some_and(Connection::fill) {
             self.agents.remove(&ticket);
         }
-        let mut spawned = false;
-        while let Some(connection) = self.agents.get_mut(&ticket) {
+        let Some(connection) = self.agents.get_mut(&ticket) else { return Ok(()) };
+        let mut messages: Vec<io::Result<ToRunner>> = Vec::new();
+        while messages.last().is_none_or(Result::is_ok)
+            && let Some(message) = connection.take().transpose()
+        {
+            messages.push(message);
+        }
+        let mut spawns = messages.iter().filter(|message| matches!(message, Ok(ToRunner::Spawn(_)))).count();
+        for message in messages {
             let attached = self.attached == Some(ticket);
-            match connection.take() {
-                Ok(None) => break,
-                Ok(Some(ToRunner::Attach { settings, .. })) if !attached => self.attach(ticket, settings),
-                Ok(Some(ToRunner::Spawn(job))) if attached => {
-                    // Results go out between the spawns of a batch, so the agent commits while the runner spawns.
-                    if std::mem::replace(&mut spawned, true) {
-                        self.jobs.reap();
-                        self.report()?;
-                    }
+            match message {
+                Ok(ToRunner::Attach { settings, .. }) if !attached => self.attach(ticket, settings),
+                Ok(ToRunner::Spawn(job)) if attached => {
                     match (self.jobs.has(job.id), self.terminating) {
                         (true, _) => {}
                         (false, true) => self.jobs.refuse(job.id, "the runner was shutting down".into()),
                         (false, false) => self.jobs.spawn(&job),
                     }
+                    spawns -= 1;
+                    if spawns == SPAWNS_DURING_COMMIT {
+                        self.jobs.reap();
+                        self.report()?;
+                    }
                 }
-                Ok(Some(ToRunner::Stop(id))) if attached => self.jobs.end(&Exit::Stopped, |job| job == id),
-                Ok(Some(ToRunner::Forget(id))) if attached => drop(self.jobs.results.remove(&id)),
-                Ok(Some(ToRunner::Context { ticket, reply })) if attached => {
-                    self.answer_context(ticket, &reply)
+                Ok(ToRunner::Stop(id)) if attached => self.jobs.end(&Exit::Stopped, |job| job == id),
+                Ok(ToRunner::Forget(id)) if attached => drop(self.jobs.results.remove(&id)),
+                Ok(ToRunner::Context { ticket, reply }) if attached => self.answer_context(ticket, &reply),
+                Ok(_) | Err(_) => {
+                    self.agents.remove(&ticket);
+                    break;
                 }
-                Ok(Some(_)) | Err(_) => drop(self.agents.remove(&ticket)),
             }
         }
         Ok(())
