@@ -3,22 +3,30 @@
 
 mod footprint;
 mod graphs;
+mod link;
 mod node;
 #[path = "../../tests/fleet/relay.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod relay;
 mod scale;
 mod steps;
+#[path = "../../tests/fleet/trials.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod trials;
+#[path = "../../tests/fleet/virtual_net.rs"]
+#[expect(dead_code, reason = "the tests use the rest")]
+mod virtual_net;
 mod wire;
 
 use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 4] = [
+    let parts: [(&str, fn()); 5] = [
         ("steps", steps::measure),
         ("footprint", footprint::measure),
         ("wire", wire::measure),
+        ("link", link::measure),
         ("scale", scale::measure),
     ];
     for (name, measure) in parts {

@@ -10,8 +10,9 @@ use tokio::sync::oneshot;
 use super::evaluator::{Evaluator, FromAdmin, LinkTo};
 use super::logs::Logs;
 use super::peer::FetchLog;
+use super::switchboard::{CompleteStatus, Summon, Switchboard};
 use super::watchdog::{Check, Guard, Lifeline};
-use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Request};
+use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
 use crate::engine::Refusal;
 use crate::model::id::PublicKey;
 use crate::runner::framing;
@@ -29,6 +30,7 @@ pub struct Admin {
 #[derive(Clone)]
 struct Desk {
     evaluator: Addr<Evaluator>,
+    switchboard: Option<Addr<Switchboard>>,
     logs: Logs,
     me: PublicKey,
 }
@@ -37,13 +39,14 @@ impl Admin {
     pub fn new(
         listener: UnixListener,
         evaluator: Addr<Evaluator>,
+        switchboard: Option<Addr<Switchboard>>,
         logs: Logs,
         me: PublicKey,
         lifeline: &Lifeline,
     ) -> Self {
         Self {
             listener: Some(listener),
-            desk: Desk { evaluator, logs, me },
+            desk: Desk { evaluator, switchboard, logs, me },
             _guard: lifeline.guard("admin actor"),
         }
     }
@@ -110,11 +113,24 @@ impl Desk {
             Request::ReadLog(read) => {
                 Some(self.read_log(read).await.map(|bytes| m::ReadLog::reply(bytes.map(Content))))
             }
-            request => {
-                let (to, answer) = oneshot::channel();
-                self.evaluator.do_send(FromAdmin(request, to));
-                answer.await.ok()
+            request => self.evaluate(request).await,
+        }
+    }
+
+    async fn evaluate(&self, request: Request) -> Option<Answer> {
+        let _summonses = match (&request, &self.switchboard) {
+            (Request::Sync(sync), Some(switchboard)) => {
+                switchboard.send(Summon(sync.peer.clone())).await.ok()?
             }
+            _ => Vec::new(),
+        };
+        let (to, answer) = oneshot::channel();
+        self.evaluator.do_send(FromAdmin(request, to));
+        match (answer.await.ok()?, &self.switchboard) {
+            (Ok(Reply::Status(status)), Some(switchboard)) => {
+                Some(Ok(Reply::Status(switchboard.send(CompleteStatus(status)).await.ok()?)))
+            }
+            (answer, _) => Some(answer),
         }
     }
 

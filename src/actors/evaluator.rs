@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::deeds::Deed;
 use super::peer::Peer;
-use super::switchboard::{Hurry, Mates, Switchboard};
+use super::switchboard::{Mates, Switchboard};
 use super::syncs::Syncs;
 use super::watchdog::{Check, Guard, Lifeline};
 use crate::admin::messages::{self as m, Answer, Message as _, Mishap, Request};
@@ -253,7 +253,6 @@ impl Evaluator {
         for (id, link) in &self.links {
             self.syncs.offer(*id, &link.grant.seat.name, &mut self.node);
         }
-        self.setup.switchboard.iter().for_each(|switchboard| switchboard.do_send(Hurry));
     }
 
     fn admin(&mut self, request: Request, to: oneshot::Sender<Answer>) {

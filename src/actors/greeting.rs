@@ -1,16 +1,19 @@
 //! The first frame in each direction: a credential, or a token to redeem. A stranger gets nothing else.
 
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures_util::future::select_all;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use super::evaluator::Join;
 use super::peer::Shared;
 use crate::engine::Refusal;
 use crate::home::Keys;
-use crate::link::{Connection, Endpoint, FrameReader, FrameWriter};
+use crate::link::network::{Kernel, Network};
+use crate::link::{Connection, Endpoint, FrameReader, FrameWriter, Route};
+use crate::model::allowance::Allowance;
 use crate::model::codec;
 use crate::model::frame::{GREETING_BYTES, Greeting};
 use crate::model::grant::{Credential, Grant, Identity};
@@ -27,6 +30,16 @@ pub struct Greeted {
     pub writer: FrameWriter,
     pub reader: FrameReader,
     pub grant: Grant,
+    /// What the uplink may carry. It is always `Everything` for a listener and between site mates.
+    pub allowance: watch::Receiver<Allowance>,
+    pub dialed: bool,
+}
+
+/// Its sender is never dropped, so waiting for a change waits for ever and does not fail.
+fn unlimited() -> watch::Receiver<Allowance> {
+    static EVERYTHING: LazyLock<watch::Sender<Allowance>> =
+        LazyLock::new(|| watch::Sender::new(Allowance::Everything));
+    EVERYTHING.subscribe()
 }
 
 async fn hear(reader: &mut FrameReader) -> anyhow::Result<Greeting> {
@@ -61,7 +74,8 @@ pub async fn as_dialer(connection: Connection, identity: &Identity) -> anyhow::R
         let (mut writer, mut reader) = connection.frames().await?;
         say(&mut writer, &Greeting::Hello(Box::new(identity.credential.clone()))).await?;
         let Greeting::Hello(credential) = hear(&mut reader).await? else { bail!("it gave no credential") };
-        Ok(Greeted { grant: check(&credential, &connection, identity)?, connection, writer, reader })
+        let grant = check(&credential, &connection, identity)?;
+        Ok(Greeted { connection, writer, reader, grant, allowance: unlimited(), dialed: true })
     })
     .await
 }
@@ -74,7 +88,7 @@ pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyh
             Greeting::Hello(credential) => {
                 let grant = check(&credential, &connection, &shared.identity)?;
                 say(&mut writer, &Greeting::Hello(Box::new(shared.identity.credential.clone()))).await?;
-                Ok(Some(Greeted { connection, writer, reader, grant }))
+                Ok(Some(Greeted { connection, writer, reader, grant, allowance: unlimited(), dialed: false }))
             }
             Greeting::Join { secret, seal_key } => {
                 let (reply, outcome) = oneshot::channel();
@@ -96,16 +110,25 @@ pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyh
 
 /// Redeems a token at its issuer, trying until one of the addresses leads there.
 pub async fn redeem(token: &Token, keys: &Keys, addresses: &[String]) -> anyhow::Result<Credential> {
+    redeem_on(Arc::new(Kernel), token, keys, addresses).await
+}
+
+pub async fn redeem_on(
+    network: Arc<dyn Network>,
+    token: &Token,
+    keys: &Keys,
+    addresses: &[String],
+) -> anyhow::Result<Credential> {
     let (key, hurry) = (keys.signing()?, Notify::new());
-    let endpoint = Endpoint::bind(&key, None)?;
+    let endpoint = Endpoint::bind_on(network, &key, None)?;
     let request = Greeting::Join { secret: token.secret, seal_key: keys.seal_key()? };
-    let mut addresses: Vec<&String> = addresses.iter().collect();
+    let mut routes: Vec<_> = addresses.iter().map(|address| Route::new(address, None)).collect();
     let answer = loop {
         let (connection, which, _) =
-            select_all(addresses.iter().map(|address| Box::pin(endpoint.dial(address, &hurry)))).await;
+            select_all(routes.iter().map(|route| Box::pin(endpoint.dial_route(route, &hurry)))).await;
         if connection.peer() != token.issuer {
-            let address = addresses.remove(which);
-            if addresses.is_empty() {
+            let address = routes.remove(which).address().to_owned();
+            if routes.is_empty() {
                 let refusal =
                     Refusal::new(format!("the node at {address} is not the hub that issued the token"));
                 return Err(refusal
@@ -121,8 +144,9 @@ pub async fn redeem(token: &Token, keys: &Keys, addresses: &[String]) -> anyhow:
         };
         match in_time(&connection, exchange).await {
             Ok(answer) => break answer,
-            Err(_) => tokio::time::sleep(JOIN_PAUSE).await,
+            Err(_) => routes[which].note_failure(&connection),
         }
+        tokio::time::sleep(JOIN_PAUSE).await;
     };
     endpoint.close().await;
     match answer {

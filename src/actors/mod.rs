@@ -5,15 +5,19 @@
 //! batch's effects as soon as the batch is durable.
 
 mod admin;
+mod budget;
 mod deeds;
+mod dialer;
 mod evaluator;
 pub mod greeting;
 mod logs;
 mod peer;
+mod remotes;
 mod shelf;
 mod supervisor;
 mod switchboard;
 mod syncs;
+mod uplink;
 mod watchdog;
 
 use std::sync::mpsc;
@@ -184,8 +188,10 @@ impl Launch {
                 evaluator: evaluator.clone(),
                 lifeline: lifeline.clone(),
             };
-            let switchboard = Switchboard::new(endpoint, shared, &config, home.remotes());
-            Switchboard::start_in_arbiter(&outer.handle(), |_| switchboard)
+            let (uplinks, home) = (config.uplinks.clone(), home.clone());
+            Switchboard::start_in_arbiter(&outer.handle(), move |context| {
+                Switchboard::new(endpoint, shared, uplinks, &home, boot, context)
+            })
         });
         let provokable = std::env::var_os(FAULTS_VARIABLE).is_some();
         let setup = evaluator::Setup {
@@ -200,7 +206,8 @@ impl Launch {
 
         let listener = socket::listen(&home.socket())
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
-        let admin = Admin::new(listener, evaluator.clone(), logs, identity.grant.key, &lifeline);
+        let admin =
+            Admin::new(listener, evaluator.clone(), switchboard.clone(), logs, identity.grant.key, &lifeline);
         Ok((evaluator, Admin::start_in_arbiter(&outer.handle(), |_| admin), switchboard))
     }
 }

@@ -76,7 +76,11 @@ struct Line {
 }
 
 impl Peer {
-    pub fn spawn(id: PeerId, Greeted { connection, writer, reader, grant }: Greeted, shared: Arc<Shared>) {
+    pub fn spawn(
+        id: PeerId,
+        Greeted { connection, writer, reader, grant, .. }: Greeted,
+        shared: Arc<Shared>,
+    ) {
         Self::create(|context| {
             connection.trust();
             let ((frames, to_write), (blobs, to_send)) =

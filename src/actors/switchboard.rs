@@ -3,123 +3,92 @@
 //! It keeps one connection for each key in each direction. Two nodes of a site that dial each other so have
 //! two, which costs a little on their LAN and needs no agreement on who gives way.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
-use tokio::sync::{Mutex, Notify, Semaphore};
-use tokio::task::JoinHandle;
-use tokio::time::Instant;
+use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, SpawnHandle, WrapFuture};
+use tokio::sync::{Mutex, Semaphore};
 
+use super::dialer::{Dialer, Office, Reach};
 use super::evaluator::Dialing;
 use super::greeting::{self, Greeted};
 use super::peer::{Peer, Shared};
+use super::remotes::Remotes;
+use super::uplink::{Summons, Uplink};
 use super::watchdog::Guard;
+use crate::admin::views;
 use crate::engine::effect::PeerId;
-use crate::home::Config;
-use crate::link::{Connection, Endpoint};
-use crate::model::id::PublicKey;
+use crate::home::{self, Home};
+use crate::link::{Connection, Endpoint, Route};
+use crate::model::id::{BootId, PublicKey};
+use crate::model::name::Name;
+use crate::model::uplink::Transport;
 
 /// Connections that have shaken hands and not yet shown a credential.
 const STRANGERS: usize = 1024;
-/// Between connections that end as soon as they begin, doubling from the first to the second.
-const REDIAL_PAUSES: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(30));
-/// A connection that lasts this long was no refusal.
-const SETTLED: Duration = Duration::from_secs(1);
-/// How long changes to the list of remotes gather before it is written.
-const REMOTES_PAUSE: Duration = Duration::from_millis(50);
-
-struct Dialer {
-    task: JoinHandle<()>,
-    hurry: Arc<Notify>,
-    connected: bool,
-}
+/// For those who missed the first.
+const SECOND_KNOCK_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Switchboard {
-    endpoint: Endpoint,
-    shared: Arc<Shared>,
-    uplinks: BTreeSet<String>,
-    dialers: BTreeMap<String, Dialer>,
+    office: Office,
+    uplinks: Vec<Rc<Uplink>>,
+    mates: BTreeMap<String, (Rc<Dialer>, SpawnHandle)>,
     /// Held by the dialer that is connected to the key, so a second address of the same node stands by.
     turns: BTreeMap<PublicKey, Arc<Mutex<()>>>,
     /// By key, and whether we dialled.
     connections: BTreeMap<(PublicKey, bool), (PeerId, Connection)>,
     last_id: u64,
-    /// Where each peer that dialled in was last seen. After a restart they are knocked at, and so dial at once.
-    remotes: BTreeMap<PublicKey, SocketAddr>,
-    remotes_file: PathBuf,
-    remotes_unwritten: bool,
+    remotes: Rc<Remotes>,
+    knocking: Option<SpawnHandle>,
     _guard: Guard,
 }
 
 impl Switchboard {
-    pub fn new(endpoint: Endpoint, shared: Shared, config: &Config, remotes_file: PathBuf) -> Self {
-        let remotes = std::fs::read(&remotes_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    pub fn new(
+        endpoint: Endpoint,
+        shared: Shared,
+        uplinks: Vec<home::Uplink>,
+        home: &Home,
+        boot: BootId,
+        context: &Context<Self>,
+    ) -> Self {
+        let office = Office { endpoint, shared: Arc::new(shared), switchboard: context.address() };
         Self {
-            endpoint,
-            _guard: shared.lifeline.guard("switchboard"),
-            shared: Arc::new(shared),
-            uplinks: config.uplinks.iter().map(|uplink| uplink.address.to_string()).collect(),
-            dialers: BTreeMap::new(),
+            uplinks: uplinks
+                .into_iter()
+                .map(|it| Uplink::new(office.clone(), it, home, boot).into())
+                .collect(),
+            mates: BTreeMap::new(),
             turns: BTreeMap::new(),
             connections: BTreeMap::new(),
             last_id: 0,
-            remotes: remotes.unwrap_or_default(),
-            remotes_file,
-            remotes_unwritten: false,
+            remotes: Remotes::load(home.remotes()).into(),
+            knocking: None,
+            _guard: office.shared.lifeline.guard("switchboard"),
+            office,
         }
     }
 
-    fn dial(&mut self, mates: Vec<String>, context: &mut Context<Self>) {
-        let wanted: BTreeSet<String> = self.uplinks.iter().cloned().chain(mates).collect();
-        for (_, dialer) in self.dialers.extract_if(.., |address, _| !wanted.contains(address)) {
-            dialer.task.abort();
-        }
-        for address in wanted {
-            self.dialers.entry(address).or_insert_with_key(|address| {
-                let hurry = Arc::new(Notify::new());
-                let (endpoint, shared) = (self.endpoint.clone(), Arc::clone(&self.shared));
-                let task = actix::spawn(keep_dialing(
-                    address.clone(),
-                    Arc::clone(&hurry),
-                    endpoint,
-                    shared,
-                    context.address(),
-                ));
-                Dialer { task, hurry, connected: false }
-            });
-        }
-        self.report_dialing();
+    fn dialers(&self) -> impl Iterator<Item = &Dialer> {
+        self.uplinks
+            .iter()
+            .map(|uplink| &uplink.dialer)
+            .chain(self.mates.values().map(|(dialer, _)| &**dialer))
     }
 
     fn report_dialing(&self) {
-        self.shared
-            .evaluator
-            .do_send(Dialing(self.dialers.values().filter(|dialer| !dialer.connected).count()));
+        let unreached = self.dialers().filter(|dialer| !dialer.reach.borrow().is_reached());
+        self.office.shared.evaluator.do_send(Dialing(unreached.count()));
     }
 
-    fn knock(&self) {
-        for (_, remote) in
-            self.remotes.iter().filter(|(key, _)| !self.connections.contains_key(&(**key, false)))
-        {
-            self.endpoint.knock(*remote);
-        }
-    }
-
-    /// Losing the file only makes peers take longer to notice a restart, so it is not synced.
-    fn remember(&mut self, key: PublicKey, remote: SocketAddr, context: &mut Context<Self>) {
-        if self.remotes.insert(key, remote) != Some(remote)
-            && !std::mem::replace(&mut self.remotes_unwritten, true)
-        {
-            context.run_later(REMOTES_PAUSE, |this, _| {
-                this.remotes_unwritten = false;
-                let (path, bytes) =
-                    (this.remotes_file.clone(), serde_json::to_vec(&this.remotes).unwrap_or_default());
-                tokio::task::spawn_blocking(move || std::fs::write(path, bytes));
-            });
+    fn knock(&mut self, context: &mut Context<Self>) {
+        let absent = self.remotes.except(|key| self.connections.contains_key(&(key, false)));
+        let endpoint = self.office.endpoint.clone();
+        let knocking = context.spawn(async move { endpoint.knock(&absent).await }.into_actor(self));
+        if let Some(earlier) = self.knocking.replace(knocking) {
+            context.cancel_future(earlier);
         }
     }
 }
@@ -128,68 +97,31 @@ impl Actor for Switchboard {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        context.spawn(
-            accept(self.endpoint.clone(), Arc::clone(&self.shared), context.address()).into_actor(self),
-        );
-        self.dial(Vec::new(), context);
-        self.knock();
+        context.spawn(accept(self.office.clone()).into_actor(self));
+        for uplink in self.uplinks.clone() {
+            context.spawn(async move { uplink.run().await }.into_actor(self));
+        }
+        let remotes = Rc::clone(&self.remotes);
+        context.spawn(async move { remotes.keep_written().await }.into_actor(self));
+        self.report_dialing();
+        self.knock(context);
+        context.run_later(SECOND_KNOCK_AFTER, Self::knock);
     }
 }
 
-async fn accept(endpoint: Endpoint, shared: Arc<Shared>, switchboard: Addr<Switchboard>) {
+async fn accept(office: Office) {
     let strangers = Arc::new(Semaphore::new(STRANGERS));
-    while let Some(connection) = endpoint.accept().await {
+    while let Some(connection) = office.endpoint.accept().await {
         let Ok(permit) = Arc::clone(&strangers).try_acquire_owned() else { continue };
-        let (shared, switchboard) = (Arc::clone(&shared), switchboard.clone());
+        let Office { shared, switchboard, .. } = office.clone();
         actix::spawn(async move {
             let remote = connection.remote();
             match greeting::as_listener(connection, &shared).await {
-                Ok(greeted) => greeted
-                    .into_iter()
-                    .for_each(|greeted| switchboard.do_send(Arrived { greeted, dialed: false })),
+                Ok(greeted) => greeted.into_iter().for_each(|greeted| switchboard.do_send(Arrived(greeted))),
                 Err(error) => tracing::debug!("turned {remote} away: {}", error.to_string().escape_debug()),
             }
             drop(permit);
         });
-    }
-}
-
-async fn keep_dialing(
-    address: String,
-    hurry: Arc<Notify>,
-    endpoint: Endpoint,
-    shared: Arc<Shared>,
-    switchboard: Addr<Switchboard>,
-) {
-    let (mut pause, mut complaint) = (REDIAL_PAUSES.0, String::new());
-    loop {
-        let connection = endpoint.dial(&address, &hurry).await;
-        let began = Instant::now();
-        let Ok(turn) = switchboard.send(TurnFor(connection.peer())).await else { return };
-        let Ok(held) = turn.try_lock() else {
-            drop(connection);
-            switchboard.do_send(Dialed(address.clone(), true));
-            drop(turn.lock().await);
-            switchboard.do_send(Dialed(address.clone(), false));
-            continue;
-        };
-        match greeting::as_dialer(connection.clone(), &shared.identity).await {
-            Ok(greeted) => {
-                switchboard.do_send(Arrived { greeted, dialed: true });
-                switchboard.do_send(Dialed(address.clone(), true));
-                connection.closed().await;
-                switchboard.do_send(Dialed(address.clone(), false));
-            }
-            // Only a new complaint is logged, so a week of the same one is one line.
-            Err(error) if error.to_string() != complaint => {
-                complaint = error.to_string();
-                tracing::warn!("cannot use {}: {}", address.escape_debug(), complaint.escape_debug());
-            }
-            Err(_) => {}
-        }
-        drop((held, connection));
-        pause = if began.elapsed() >= SETTLED { REDIAL_PAUSES.0 } else { (pause * 2).min(REDIAL_PAUSES.1) };
-        let _ = tokio::time::timeout(pause, hurry.notified()).await;
     }
 }
 
@@ -202,10 +134,15 @@ impl Mates {
     pub const ADDRESSES_EACH: usize = 4;
 }
 
-/// Dial now, and check the connections that seem to be up.
+/// `sync` was typed, for this peer or for all: dial now, and check the connections that seem to be up.
 #[derive(Message)]
-#[rtype(result = "()")]
-pub struct Hurry;
+#[rtype(result = "Vec<Summons>")]
+pub struct Summon(pub Option<Name>);
+
+/// Adds the uplinks and their alarms.
+#[derive(Message)]
+#[rtype(result = "views::Status")]
+pub struct CompleteStatus(pub views::Status);
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -213,39 +150,60 @@ pub struct HangUp(pub mpsc::Sender<()>);
 
 #[derive(Message)]
 #[rtype(result = "()")]
-struct Arrived {
-    greeted: Greeted,
-    dialed: bool,
-}
+pub struct Arrived(pub Greeted);
 
 #[derive(Message)]
 #[rtype(result = "()")]
 struct Left((PublicKey, bool), PeerId);
 
-/// Whether the address now has a connection.
+/// A dialer's reach has changed.
 #[derive(Message)]
 #[rtype(result = "()")]
-struct Dialed(String, bool);
+pub struct Redialed;
 
 #[derive(Message)]
 #[rtype(result = "Arc<Mutex<()>>")]
-struct TurnFor(PublicKey);
+pub struct TurnFor(pub PublicKey);
 
 impl Handler<Mates> for Switchboard {
     type Result = ();
 
     fn handle(&mut self, Mates(addresses): Mates, context: &mut Context<Self>) {
-        self.dial(addresses, context);
+        for (_, (_, dialing)) in self.mates.extract_if(.., |address, _| !addresses.contains(address)) {
+            context.cancel_future(dialing);
+        }
+        for address in addresses {
+            if self.dialers().all(|dialer| dialer.route.address() != address) {
+                let dialer = Rc::new(Dialer::new(self.office.clone(), Route::new(&address, None)));
+                let own = Rc::clone(&dialer);
+                let dialing = context.spawn(async move { own.keep_connected().await }.into_actor(self));
+                self.mates.insert(address, (dialer, dialing));
+            }
+        }
+        self.report_dialing();
     }
 }
 
-impl Handler<Hurry> for Switchboard {
-    type Result = ();
+impl Handler<Summon> for Switchboard {
+    type Result = MessageResult<Summon>;
 
-    fn handle(&mut self, _: Hurry, _: &mut Context<Self>) {
-        self.dialers.values().filter(|dialer| !dialer.connected).for_each(|dialer| dialer.hurry.notify_one());
+    fn handle(&mut self, Summon(peer): Summon, context: &mut Context<Self>) -> Self::Result {
+        for dialer in self.dialers().filter(|dialer| matches!(*dialer.reach.borrow(), Reach::Dialing)) {
+            dialer.hurry.notify_one();
+        }
         self.connections.values().for_each(|(_, connection)| connection.probe());
-        self.knock();
+        self.knock(context);
+        MessageResult(self.uplinks.iter().filter_map(|uplink| uplink.summon(peer.as_ref())).collect())
+    }
+}
+
+impl Handler<CompleteStatus> for Switchboard {
+    type Result = MessageResult<CompleteStatus>;
+
+    fn handle(&mut self, CompleteStatus(mut status): CompleteStatus, _: &mut Context<Self>) -> Self::Result {
+        status.uplinks = self.uplinks.iter().map(|uplink| uplink.view()).collect();
+        status.alarms.extend(self.uplinks.iter().filter_map(|uplink| uplink.alarm()));
+        MessageResult(status)
     }
 }
 
@@ -253,9 +211,12 @@ impl Handler<HangUp> for Switchboard {
     type Result = ();
 
     fn handle(&mut self, HangUp(done): HangUp, context: &mut Context<Self>) {
-        let endpoint = self.endpoint.clone();
+        let (endpoint, uplinks) = (self.office.endpoint.clone(), self.uplinks.clone());
         let close = async move {
             endpoint.close().await;
+            for uplink in uplinks {
+                uplink.save().await;
+            }
             drop(done);
         };
         context.spawn(close.into_actor(self));
@@ -265,21 +226,25 @@ impl Handler<HangUp> for Switchboard {
 impl Handler<Arrived> for Switchboard {
     type Result = ();
 
-    fn handle(&mut self, Arrived { greeted, dialed }: Arrived, context: &mut Context<Self>) {
+    fn handle(&mut self, Arrived(greeted): Arrived, context: &mut Context<Self>) {
         self.last_id += 1;
-        let (id, slot, connection) =
-            (PeerId(self.last_id), (greeted.grant.key, dialed), greeted.connection.clone());
-        if let Some((_, earlier)) = self.connections.insert(slot, (id, connection.clone())) {
+        let (id, key, dialed) = (PeerId(self.last_id), greeted.grant.key, greeted.dialed);
+        let connection = greeted.connection.clone();
+        if let Some((_, earlier)) = self.connections.insert((key, dialed), (id, connection.clone())) {
             earlier.close("the same node connected again");
         }
-        if !dialed {
-            self.remember(slot.0, connection.remote(), context);
-        }
-        Peer::spawn(id, greeted, Arc::clone(&self.shared));
-        let switchboard = context.address();
+        Peer::spawn(id, greeted, Arc::clone(&self.office.shared));
+        let (switchboard, remotes) = (context.address(), Rc::clone(&self.remotes));
         actix::spawn(async move {
+            if !dialed && connection.transport() == Transport::Quic {
+                let mut remote = connection.remotes();
+                remote.mark_changed();
+                while remote.changed().await.is_ok() {
+                    remotes.remember(key, *remote.borrow());
+                }
+            }
             connection.closed().await;
-            switchboard.do_send(Left(slot, id));
+            switchboard.do_send(Left((key, dialed), id));
         });
     }
 }
@@ -294,13 +259,10 @@ impl Handler<Left> for Switchboard {
     }
 }
 
-impl Handler<Dialed> for Switchboard {
+impl Handler<Redialed> for Switchboard {
     type Result = ();
 
-    fn handle(&mut self, Dialed(address, connected): Dialed, _: &mut Context<Self>) {
-        if let Some(dialer) = self.dialers.get_mut(&address) {
-            dialer.connected = connected;
-        }
+    fn handle(&mut self, _: Redialed, _: &mut Context<Self>) {
         self.report_dialing();
     }
 }

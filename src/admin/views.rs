@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 pub use crate::engine::alarm::Alarm;
 pub use crate::engine::catalog::{Applied, Change};
 pub use crate::engine::tasking::{RunState, State};
+use crate::model::allowance::Allowance;
 use crate::model::definition::{Kind, Values};
 use crate::model::grant::Role;
 use crate::model::id::{AssignmentId, PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
+use crate::model::uplink::{Transport, UplinkState};
 
 /// Declares views, whose fields are all public and all serialized.
 macro_rules! views {
@@ -35,6 +37,8 @@ views! {
         /// The members of the site's voting group. This version forms none.
         voters: Vec<Name>,
         peers: Vec<Peer>,
+        #[serde(default)]
+        uplinks: Vec<Uplink>,
         alarms: Vec<Alarm>,
         jobs: usize,
         unfinished_runs: usize,
@@ -44,6 +48,22 @@ views! {
         name: Name,
         connected: bool,
         last_contact: Option<Timestamp>,
+    }
+
+    Uplink {
+        address: String,
+        /// Who answered there last.
+        peer: Option<Name>,
+        state: UplinkState,
+        transport: Option<Transport>,
+        /// Why the last try to connect failed.
+        problem: Option<String>,
+        next_contact: Option<Timestamp>,
+        allowance: Allowance,
+        /// IP bytes in both directions: in the budget's period, or without one since the agent started.
+        used_bytes: u64,
+        budget_bytes: Option<u64>,
+        budget_renews: Option<Timestamp>,
     }
 
     Node {

@@ -21,7 +21,7 @@ use crate::model::token::{BadToken, Token};
 
 #[derive(Args)]
 struct Addresses {
-    /// Accept peers on this UDP address, such as 0.0.0.0:7400. Without it the node only dials out
+    /// Accept peers on this address, over UDP and TCP, such as 0.0.0.0:7400. Without it the node only dials out
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     /// Where others reach this node, if that is not the address it listens on
@@ -118,7 +118,7 @@ pub struct Join {
     #[arg(long, value_name = "ADDR")]
     peer: Vec<Address>,
     /// Give up if the hub has not answered by then
-    #[arg(long, default_value = "2m", value_name = "DURATION")]
+    #[arg(long, default_value = "5m", value_name = "DURATION")]
     timeout: Period,
 }
 
@@ -151,13 +151,11 @@ impl Join {
             let refusal = Deadline::after(Some(self.timeout))
                 .passed(&format!("the hub at {} did not answer", list(&addresses)));
             Failure::TimedOut(refusal.hint(
-                "check that its agent runs and that UDP reaches it, or give another address with --peer",
+                "check that its agent runs and that UDP or TCP reaches it, or give another address with --peer",
             ))
         })??;
-        let config = Config {
-            uplinks: peers.into_iter().map(|address| Uplink { address }).collect(),
-            ..self.addresses.config()
-        };
+        let config =
+            Config { uplinks: peers.into_iter().map(Uplink::new).collect(), ..self.addresses.config() };
         session.home.settle(token.fleet, &credential, &config)?;
         credential.claims().iter().for_each(|grant| announce(session, &grant.seat, "has joined"));
         Ok(())

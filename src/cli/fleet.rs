@@ -37,6 +37,7 @@ pub fn status(session: &mut Session) -> Outcome {
                 .map(|peer| [peer.name.to_string(), link(peer.connected), ago(peer.last_contact)]);
             table(["PEER", "LINK", "LAST CONTACT"], rows);
         }
+        super::uplinks::show(&status.uplinks);
         for alarm in &status.alarms {
             say(format!(
                 "\n{} {}",

@@ -15,6 +15,7 @@ mod run;
 mod runs;
 mod session;
 mod steer;
+mod uplinks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -16,6 +16,7 @@ const ALARMS_OF_A_KIND: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum AlarmKind {
+    Budget,
     Clock,
     Conflict,
     DuplicateName,

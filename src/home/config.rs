@@ -5,13 +5,17 @@ use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
 use super::Home;
 use crate::model::time::Period;
+use crate::model::uplink::MIN_RATE_BYTES;
 
 const FILE: &str = "node.toml";
+const BUDGET_PERIOD: Period = Period::days(30);
+const SHORTEST_PERIOD: Period = Period::seconds(1);
 
 /// `host:port`, where the host need not resolve yet.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -49,11 +53,71 @@ impl fmt::Display for Address {
     }
 }
 
+/// When a metered uplink connects.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum Metered {
+    Every(Period),
+    OnSync,
+}
+
+impl TryFrom<String> for Metered {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match text.parse() {
+            Ok(interval) if interval >= SHORTEST_PERIOD => Ok(Self::Every(interval)),
+            _ if text == "on-sync" => Ok(Self::OnSync),
+            _ => Err(r#"expected the time between contacts, like "1h" and at least "1s", or "on-sync""#),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Artifacts {
+    Always,
+    Never,
+}
+
 /// A peer that this node dials.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Uplink {
     pub address: Address,
+    #[serde(skip_serializing)]
+    pub bytes_per_second: Option<ByteSize>,
+    #[serde(skip_serializing)]
+    pub budget: Option<ByteSize>,
+    #[serde(skip_serializing)]
+    period: Option<Period>,
+    #[serde(skip_serializing)]
+    pub metered: Option<Metered>,
+    #[serde(skip_serializing)]
+    pub artifacts: Option<Artifacts>,
+}
+
+impl Uplink {
+    pub fn new(address: Address) -> Self {
+        Self { address, bytes_per_second: None, budget: None, period: None, metered: None, artifacts: None }
+    }
+
+    /// What the budget is for.
+    pub fn period(&self) -> Period {
+        self.period.unwrap_or(BUDGET_PERIOD)
+    }
+
+    fn check(&self) -> anyhow::Result<()> {
+        let too_slow = self.bytes_per_second.is_some_and(|rate| rate.0 < MIN_RATE_BYTES);
+        ensure!(!too_slow, "`bytes_per_second` must be at least {MIN_RATE_BYTES}");
+        ensure!(
+            self.budget != Some(ByteSize(0)),
+            r#"`budget` is 0; to dial only when asked, set `metered = "on-sync"`"#
+        );
+        ensure!(self.budget.is_some() || self.period.is_none(), "`period` needs a `budget`");
+        ensure!(self.period() >= SHORTEST_PERIOD, "`period` must be at least {SHORTEST_PERIOD}");
+        Ok(())
+    }
 }
 
 /// `init` and `join` write only the addresses, so the other defaults follow the program's version.
@@ -93,6 +157,21 @@ impl Default for Config {
 }
 
 impl Config {
+    fn parse(text: &str) -> anyhow::Result<Self> {
+        let mut config: Self = toml::from_str(text)?;
+        let mut distinct = Vec::<Uplink>::new();
+        for uplink in config.uplinks {
+            let address = &uplink.address;
+            uplink.check().with_context(|| format!("the uplink to {address}"))?;
+            match distinct.iter().find(|other| other.address == *address) {
+                Some(other) => ensure!(*other == uplink, "two uplinks to {address} differ; keep one"),
+                None => distinct.push(uplink),
+            }
+        }
+        config.uplinks = distinct;
+        Ok(config)
+    }
+
     /// Where others can dial this node, which is bound to `bound`.
     pub fn addresses(&self, bound: SocketAddr) -> Vec<String> {
         match self.listen {
@@ -111,7 +190,7 @@ impl Home {
         let path = self.0.join(FILE);
         let text =
             std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-        toml::from_str(&text).with_context(|| format!("{} is not valid", path.display()))
+        Config::parse(&text).with_context(|| format!("{} is not valid", path.display()))
     }
 
     /// Uplinks are written inline, so that a setting appended to the file is not taken for one of theirs.
@@ -132,5 +211,31 @@ mod tests {
     fn the_annotated_file_states_the_defaults() {
         let config: Config = toml::from_str(include_str!("../../config/node.toml")).unwrap();
         assert_eq!(config, Config::default());
+    }
+
+    #[test]
+    fn the_annotated_uplink_is_valid() {
+        let example =
+            include_str!("../../config/node.toml").lines().skip_while(|line| *line != "# [[uplink]]");
+        let text: Vec<_> = example.filter_map(|line| line.strip_prefix("# ")).collect();
+        let uplink = Config::parse(&text.join("\n")).unwrap().uplinks.remove(0);
+        assert_eq!((uplink.budget, uplink.period), (Some(ByteSize::mb(50)), Some(BUDGET_PERIOD)));
+    }
+
+    #[test]
+    fn bad_uplinks_are_refused_with_the_cause() {
+        for (settings, cause) in [
+            ("bytes_per_second = 999", "at least 1000"),
+            ("budget = 0", "`budget` is 0"),
+            ("budget = 'lots'", "lots"),
+            ("period = '1d'", "needs a `budget`"),
+            ("budget = '1MB', period = '0s'", "at least 1s"),
+            ("metered = '0s'", "time between contacts"),
+            ("artifacts = 'no'", "`never`"),
+            ("budget = 1}, {address = 'hub:1'", "keep one"),
+        ] {
+            let error = Config::parse(&format!("uplink = [{{address = 'hub:1', {settings}}}]")).unwrap_err();
+            assert!(format!("{error:#}").contains(cause), "{error:#}");
+        }
     }
 }

@@ -3,6 +3,7 @@
 mod config;
 mod identity;
 mod lock;
+mod usage;
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::Write;
@@ -11,9 +12,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-pub use self::config::{Address, Config, Uplink};
+pub use self::config::{Address, Artifacts, Config, Metered, Uplink};
 pub use self::identity::Keys;
 pub use self::lock::{Lock, Locked};
+pub use self::usage::{Clocks, Usage};
 
 /// The mode bit of folders such as /tmp.
 const STICKY: u32 = 0o1000;

@@ -1,55 +1,76 @@
-//! A connection to one key.
+//! A connection to one key, over either transport.
 
 use std::net::SocketAddr;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-use quinn::ConnectionError;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::congestion::Flight;
-use super::frames::{self, FrameReader, FrameWriter};
-use super::socket::{Signals, canonical};
-use super::{LinkError, liveness, settings, tls};
+use super::carrier::{Carrier, Lane, Transport};
+use super::frames::{FrameReader, FrameWriter, Incoming, Outgoing, Terms};
+use super::liveness::{self, Vitals};
+use super::socket::Signals;
+use super::{Closing, LinkError};
 use crate::model::id::PublicKey;
-
-const MAX_REASON_CHARS: usize = 240;
 
 /// It closes when its last clone, writer and reader are dropped.
 #[derive(Clone)]
 pub struct Connection(Arc<Handle>);
 
 struct Handle {
-    session: Arc<Session>,
+    /// Shared with the liveness task, which must not keep the connection open.
+    carrier: Arc<dyn Carrier>,
     peer: PublicKey,
+    terms: Terms,
     responsive: watch::Receiver<bool>,
+    remote: watch::Receiver<SocketAddr>,
+    trusted: CancellationToken,
     frames_taken: Mutex<bool>,
+    bulk_out: Mutex<Outgoing>,
+    bulk_in: Mutex<Incoming>,
 }
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        self.session.close("no longer needed");
+        self.carrier.close("no longer needed");
     }
 }
 
 impl Connection {
+    /// Only a dialer has `terms` of its own, and only one on QUIC has `signals`.
     pub(super) fn start(
-        quic: quinn::Connection,
-        flight: Arc<Flight>,
+        carrier: Arc<dyn Carrier>,
+        peer: PublicKey,
+        terms: Terms,
         signals: Option<Signals>,
-        closing: CancellationToken,
-    ) -> Option<Self> {
-        let peer = tls::peer(&quic)?;
-        let session = Arc::new(Session { quic, flight, own_reason: OnceLock::new() });
-        let (sender, responsive) = watch::channel(true);
-        tokio::spawn(liveness::watch_over(session.clone(), sender, signals, closing));
-        Some(Self(Arc::new(Handle { session, peer, responsive, frames_taken: Mutex::new(false) })))
+        closing: &Closing,
+    ) -> Self {
+        terms.apply(&*carrier);
+        let vitals =
+            Vitals { responsive: watch::Sender::new(true), remote: watch::Sender::new(carrier.remote()) };
+        let (responsive, remote) = (vitals.responsive.subscribe(), vitals.remote.subscribe());
+        tokio::spawn(liveness::watch_over(carrier.clone(), vitals, signals, closing.begun.clone()));
+        Self(Arc::new(Handle {
+            carrier,
+            peer,
+            terms,
+            responsive,
+            remote,
+            trusted: CancellationToken::new(),
+            frames_taken: Mutex::new(false),
+            bulk_out: Mutex::new(Outgoing::new(Lane::Bulk)),
+            bulk_in: Mutex::new(Incoming::new(Lane::Bulk)),
+        }))
     }
 
-    pub(super) fn session(&self) -> &Session {
-        &self.0.session
+    pub(super) fn carrier(&self) -> &dyn Carrier {
+        &*self.0.carrier
+    }
+
+    /// Cancelled by `trust`.
+    pub(super) fn trusted(&self) -> CancellationToken {
+        self.0.trusted.clone()
     }
 
     /// The key that the peer proved it holds. It may be anyone's, on either side.
@@ -57,24 +78,32 @@ impl Connection {
         self.0.peer
     }
 
+    pub fn transport(&self) -> Transport {
+        self.carrier().transport()
+    }
+
     pub fn remote(&self) -> SocketAddr {
-        self.session().remote()
+        self.carrier().remote()
+    }
+
+    /// Follows a dialer to a new address or port, within a keep-alive. It ends with the connection.
+    pub fn remotes(&self) -> watch::Receiver<SocketAddr> {
+        self.0.remote.clone()
     }
 
     pub fn round_trip(&self) -> Duration {
-        self.session().quic.rtt()
+        self.carrier().round_trip()
     }
 
     /// Lets the peer send at full speed, and send bulk items at all.
     pub fn trust(&self) {
-        let quic = &self.session().quic;
-        quic.set_receive_window(settings::TRUSTED_WINDOW_BYTES.into());
-        quic.set_max_concurrent_uni_streams(settings::BULK_STREAMS.into());
+        self.0.trusted.cancel();
+        self.carrier().trust();
     }
 
     /// Checks now that the peer is there. The outcome shows in `responsive` or `closed`.
     pub fn probe(&self) {
-        self.session().probe();
+        liveness::probe(self.carrier());
     }
 
     /// False while something that we sent is long unanswered, and once the connection is closed.
@@ -84,85 +113,33 @@ impl Connection {
 
     /// Closes at once and tells the peer why. To deliver frames first, use `FrameWriter::finish`.
     pub fn close(&self, reason: &str) {
-        self.session().close(reason);
+        self.carrier().close(reason);
     }
 
     /// Waits for the end, and gives its reason: the text passed to `close` on either side, or what went wrong.
     pub async fn closed(&self) -> String {
-        self.session().reason(self.session().quic.closed().await)
+        self.carrier().closed().await
     }
 
-    /// The one ordered, two-way stream. On the listener's side this waits for the dialer's first frame.
+    /// The one ordered, two-way lane of frames. On the listener's side this may wait for the dialer's first.
     pub async fn frames(&self) -> Result<(FrameWriter, FrameReader), LinkError> {
         let mut taken = self.0.frames_taken.lock().await;
         if *taken {
             return Err(LinkError::FramesTaken);
         }
-        let quic = &self.session().quic;
-        let streams = if quic.side().is_client() { quic.open_bi().await } else { quic.accept_bi().await };
-        let (send, receive) = streams.map_err(|error| self.session().lost(error))?;
+        self.carrier().open_frames().await?;
         *taken = true;
-        Ok((FrameWriter::new(self.clone(), send), FrameReader::new(self.clone(), receive)))
+        Ok((FrameWriter::new(self.clone(), self.0.terms), FrameReader::new(self.clone())))
     }
 
-    /// Waits until the peer trusts us and has room, and returns when the last byte is queued.
-    /// If this is cancelled, the peer's `recv_bulk` gives `Ended` for the item.
+    /// Waits until the peer trusts us and has room, and returns when the last byte is queued. Items arrive in
+    /// order. If this is cancelled, the item is sent whole by later calls, or not at all.
     pub async fn send_bulk(&self, bytes: &[u8]) -> Result<(), LinkError> {
-        frames::send_bulk(self.session(), bytes).await
+        self.0.bulk_out.lock().await.send(self.carrier(), bytes).await
     }
 
-    /// The next bulk item. Any error but `Closed` concerns that item alone. Cancelling loses one that has begun.
+    /// The next bulk item. Cancel-safe. An item that is `TooLong` is skipped, and spoils no other.
     pub async fn recv_bulk(&self, limit_bytes: usize) -> Result<Vec<u8>, LinkError> {
-        let stream = self.session().quic.accept_uni().await.map_err(|error| self.session().lost(error))?;
-        FrameReader::new(self.clone(), stream).recv(limit_bytes).await
+        self.0.bulk_in.lock().await.recv(self.carrier(), limit_bytes).await
     }
-}
-
-/// What a connection shares with its liveness task, which must not keep it open.
-pub(super) struct Session {
-    pub quic: quinn::Connection,
-    pub flight: Arc<Flight>,
-    own_reason: OnceLock<String>,
-}
-
-impl Session {
-    pub fn remote(&self) -> SocketAddr {
-        canonical(self.quic.remote_address())
-    }
-
-    pub fn probe(&self) {
-        self.flight.expect_answer();
-        self.flight.state().exempt_next_packet = true;
-        // If this fails, the probe goes unanswered, which is the right outcome.
-        let _ = self.quic.send_datagram(Bytes::from_static(&[0]));
-    }
-
-    pub fn close(&self, reason: &str) {
-        if self.quic.close_reason().is_none() {
-            let reason = self.own_reason.get_or_init(|| printable(reason));
-            // quinn holds even the notice back behind a full window.
-            self.flight.state().exempt_next_packet = true;
-            self.quic.close(0u32.into(), reason.as_bytes());
-        }
-    }
-
-    pub fn lost(&self, error: ConnectionError) -> LinkError {
-        LinkError::Closed(self.reason(error))
-    }
-
-    fn reason(&self, error: ConnectionError) -> String {
-        match (self.own_reason.get(), error) {
-            (Some(reason), _) => reason.clone(),
-            (None, ConnectionError::ApplicationClosed(close)) => {
-                printable(&String::from_utf8_lossy(&close.reason))
-            }
-            (None, ConnectionError::Reset) => "the peer has restarted or forgotten the connection".into(),
-            (None, error) => printable(&error.to_string()),
-        }
-    }
-}
-
-/// A stranger can choose a reason, and it ends up in logs and on terminals.
-fn printable(reason: &str) -> String {
-    reason.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_REASON_CHARS).collect()
 }

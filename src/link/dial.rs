@@ -4,111 +4,206 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Fuse, FusedFuture};
+use futures_util::future::{BoxFuture, Fuse, FusedFuture, select_ok};
 use quinn::crypto::rustls::QuicClientConfig;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep_until};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio_rustls::TlsConnector;
 
+use super::carrier::Transport;
+use super::network::{Network, Pipe, canonical};
+use super::pace::{MAX_PATIENCE, Pace, jittered};
+use super::quic::Quic;
 use super::settings::{self, random};
-use super::socket::{Signal, Socket, canonical};
-use super::{Connection, tls};
+use super::socket::{Signal, Socket};
+use super::tcp::Tcp;
+use super::{Closing, Connection, Route, lock, tls};
+use crate::model::id::PublicKey;
 
-const FAST_PING_INTERVAL: Duration = Duration::from_secs(1);
-const FAST_PERIOD: Duration = Duration::from_secs(600);
-const SLOW_PING_INTERVAL: Duration = Duration::from_secs(20);
 /// While the addresses that a name had stay silent.
 const RESOLVE_INTERVAL: Duration = Duration::from_secs(15);
 const MAX_ADDRESSES: usize = 8;
-
-/// A handshake has this long to itself, plus some round trips, before another starts beside it.
-const PATIENCE: Duration = Duration::from_secs(2);
-const PATIENCE_ROUND_TRIPS: u32 = 6;
-const MAX_PATIENCE: Duration = Duration::from_secs(35);
 const MAX_HANDSHAKES: usize = 2;
 
+/// The kernel repeats its SYN two to four times in this time.
+const TCP_CONNECT_TIME: Duration = Duration::from_millis(4500);
+const TCP_HANDSHAKE_TIME: Duration = Duration::from_secs(40);
+/// Between pings while on TCP, doubling from the first to the second.
+const RETURN_PING_INTERVALS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(90));
+/// Likewise between handshakes, where pings pass and QUIC does not.
+const RETURN_PAUSES: (Duration, Duration) = (Duration::from_secs(30), Duration::from_secs(6 * 3600));
+
 pub struct Dialer {
+    pub network: Arc<dyn Network>,
     pub quic: quinn::Endpoint,
     pub socket: Arc<Socket>,
-    pub tls: Arc<QuicClientConfig>,
-    pub closing: CancellationToken,
+    pub quic_tls: Arc<QuicClientConfig>,
+    pub tcp_tls: TlsConnector,
+    pub closing: Closing,
 }
 
 type Handshake<'a> = BoxFuture<'a, anyhow::Result<Connection>>;
 
 impl Dialer {
-    pub async fn dial(&self, address: &str, hurry: &Notify) -> Connection {
+    pub async fn dial(&self, route: &Route, hurry: &Notify) -> Connection {
+        let connection = self.race(route, hurry).await;
+        let mut history = lock(&route.history);
+        (history.last_transport, history.quic_failed) = (Some(connection.transport()), false);
+        if connection.transport() == Transport::Quic {
+            history.returns = 0;
+        }
+        lock(&route.problem).take();
+        connection
+    }
+
+    async fn race(&self, route: &Route, hurry: &Notify) -> Connection {
         let mut signals = self.socket.signals();
-        let clock = PingClock { start: Instant::now(), offset: random() };
-        let mut pace = Pace::new(clock.start);
+        let clock = PingClock::new();
+        let mut pace = Pace::new(Instant::now(), *lock(&route.history));
         let mut targets = Vec::new();
-        let mut lookup = std::pin::pin!(Fuse::terminated());
+        let mut lookup = pin!(self.network.resolve(&route.address).fuse());
+        pace.next_lookup += RESOLVE_INTERVAL;
+        let mut pinging = false;
+        let mut tcp = pin!(Fuse::terminated());
         let mut handshakes = VecDeque::<Handshake>::new();
-        let mut reported = false;
-        let mut report = |problem: &dyn std::fmt::Display| {
-            if !std::mem::replace(&mut reported, true) {
-                tracing::info!("cannot reach {address} yet, and will keep trying: {problem}");
-            }
-        };
         let ping = |target: &SocketAddr| self.socket.signal(*target, Signal::Ping(clock.stamp()));
         loop {
             tokio::select! {
                 () = sleep_until(pace.next_ping) => {
+                    pinging = true;
                     let now = Instant::now();
                     if lookup.is_terminated() && (targets.is_empty() || now >= pace.next_lookup) {
                         pace.next_lookup = now + RESOLVE_INTERVAL;
-                        lookup.set(resolve(address).fuse());
+                        lookup.set(self.network.resolve(&route.address).fuse());
                     }
                     targets.iter().for_each(ping);
                     pace.pinged(now, random());
                 }
+                () = sleep_until(pace.next_tcp), if tcp.is_terminated() && !targets.is_empty() => {
+                    pace.tried_tcp(Instant::now(), random());
+                    // If the link has only just come back, a pong ends this try.
+                    if !lock(&route.history).quic_failed {
+                        targets.iter().for_each(ping);
+                    }
+                    tcp.set(self.over_tcp(route, targets.clone()).fuse());
+                }
                 () = hurry.notified() => pace.hurry(Instant::now()),
                 found = &mut lookup => match found {
                     Ok(found) => {
-                        found.iter().filter(|target| !targets.contains(*target)).for_each(ping);
+                        let found: Vec<_> = found.into_iter().map(canonical).take(MAX_ADDRESSES).collect();
+                        self.socket.count_on(&route.meter, &found);
+                        if pinging {
+                            found.iter().filter(|target| !targets.contains(*target)).for_each(ping);
+                        }
                         targets = found;
                     }
-                    Err(error) => report(&error),
+                    Err(error) => route.note_problem(&error),
                 },
                 (from, signal) = signals.next() => match signal {
                     _ if !targets.contains(&from) => {}
-                    Signal::Pong(stamp) => {
-                        if clock.age(stamp).is_some_and(|age| pace.may_shake_hands(Instant::now(), age)) {
+                    Signal::Pong { ping, wait } => {
+                        if clock.age(ping).is_some_and(|age| pace.may_shake_hands(Instant::now(), age, wait)) {
                             handshakes.truncate(MAX_HANDSHAKES - 1);
-                            handshakes.push_front(self.shake_hands(from).boxed());
+                            handshakes.push_front(self.over_quic(route, from, wait).boxed());
                             // Pings go out in order, so another address gets the next turn.
                             targets.sort_by_key(|target| *target == from);
+                            if pace.believes_in_udp() && !lock(&route.history).quic_failed {
+                                tcp.set(Fuse::terminated());
+                            }
                         }
                     }
                     Signal::Knock => ping(&from),
                     Signal::Ping(_) => {}
                 },
-                outcome = first_finished(&mut handshakes) => match outcome {
-                    Ok(connection) => return connection,
-                    Err(error) => report(&error),
-                },
+                outcome = async { tokio::select! { it = first_finished(&mut handshakes) => it, it = &mut tcp => it } } => {
+                    match outcome {
+                        Ok(connection) => return connection,
+                        Err(error) => route.note_problem(&format_args!("{error:#}")),
+                    }
+                }
             }
         }
     }
 
-    async fn shake_hands(&self, target: SocketAddr) -> anyhow::Result<Connection> {
-        let (transport, flight) = settings::transport(quinn::Side::Client);
-        let mut config = quinn::ClientConfig::new(self.tls.clone());
+    /// Pings ever more rarely, until QUIC leads to the same key at the same address.
+    pub async fn return_to_quic(&self, route: &Route, target: SocketAddr, peer: PublicKey) -> Connection {
+        let clock = PingClock::new();
+        let mut interval = RETURN_PING_INTERVALS.0;
+        loop {
+            if let Some(failures) = { lock(&route.history).returns }.checked_sub(1) {
+                sleep(RETURN_PAUSES.0.saturating_mul(2u32.saturating_pow(failures)).min(RETURN_PAUSES.1))
+                    .await;
+            }
+            let mut signals = self.socket.signals();
+            let wait = loop {
+                tokio::select! {
+                    () = sleep(jittered(interval, random())) => {
+                        interval = (interval * 2).min(RETURN_PING_INTERVALS.1);
+                        self.socket.signal(target, Signal::Ping(clock.stamp()));
+                    }
+                    wait = async { loop {
+                        if let (from, Signal::Pong { ping, wait }) = signals.next().await
+                            && from == target
+                            && clock.age(ping).is_some()
+                        {
+                            break wait;
+                        }
+                    } } => break wait,
+                }
+            };
+            lock(&route.history).returns += 1;
+            if let Ok(Ok(connection)) = timeout(MAX_PATIENCE, self.over_quic(route, target, wait)).await
+                && connection.peer() == peer
+            {
+                lock(&route.history).last_transport = Some(Transport::Quic);
+                return connection;
+            }
+        }
+    }
+
+    async fn over_quic(
+        &self,
+        route: &Route,
+        target: SocketAddr,
+        wait: Duration,
+    ) -> anyhow::Result<Connection> {
+        if !wait.is_zero() {
+            sleep(wait).await;
+        }
+        let (transport, window) = settings::transport(quinn::Side::Client, target);
+        let mut config = quinn::ClientConfig::new(self.quic_tls.clone());
         config.transport_config(transport);
         let quic = self.quic.connect_with(config, target, tls::SERVER_NAME)?.await?;
-        Connection::start(quic, flight, Some(self.socket.signals()), self.closing.clone())
-            .context("the peer presented no key")
+        let peer = tls::quic_peer(&quic).context("the peer presented no key")?;
+        let carrier = Arc::new(Quic::new(quic, window));
+        Ok(Connection::start(carrier, peer, route.terms, Some(self.socket.signals()), &self.closing))
     }
-}
 
-async fn resolve(address: &str) -> io::Result<Vec<SocketAddr>> {
-    Ok(tokio::net::lookup_host(address).await?.map(canonical).take(MAX_ADDRESSES).collect())
+    async fn over_tcp(&self, route: &Route, targets: Vec<SocketAddr>) -> anyhow::Result<Connection> {
+        let connect = |target: SocketAddr| {
+            let connecting = self.network.connect_tcp(target, route.meter.clone());
+            connecting.map(move |pipe: io::Result<Box<dyn Pipe>>| pipe.map(|pipe| (pipe, target)))
+        };
+        let connected = timeout(TCP_CONNECT_TIME, select_ok(targets.into_iter().map(connect))).await;
+        let (pipe, target) = connected
+            .map_err(|_| anyhow::anyhow!("no answer over UDP or TCP"))?
+            .context("no answer over UDP, and TCP failed")?
+            .0;
+        let began = Instant::now();
+        let handshake = timeout(TCP_HANDSHAKE_TIME, self.tcp_tls.connect(tls::SERVER_NAME.try_into()?, pipe));
+        let stream =
+            handshake.await.map_err(io::Error::from).flatten().context("TLS over TCP failed")?.into();
+        let peer = tls::tcp_peer(&stream).context("the peer is not an Outstation node")?;
+        let carrier = Tcp::start(stream, target, began.elapsed(), &self.closing);
+        Ok(Connection::start(carrier, peer, route.terms, None, &self.closing))
+    }
 }
 
 async fn first_finished(handshakes: &mut VecDeque<Handshake<'_>>) -> anyhow::Result<Connection> {
@@ -127,104 +222,19 @@ async fn first_finished(handshakes: &mut VecDeque<Handshake<'_>>) -> anyhow::Res
 /// Numbers pings by the time, so a pong tells its round trip. The offset makes one hard to forge.
 struct PingClock {
     start: Instant,
-    offset: u64,
+    offset: u32,
 }
 
 impl PingClock {
-    fn stamp(&self) -> u64 {
-        self.offset.wrapping_add(self.start.elapsed().as_millis() as u64)
+    fn new() -> Self {
+        Self { start: Instant::now(), offset: random() as u32 }
     }
 
-    fn age(&self, stamp: u64) -> Option<Duration> {
-        Some(Duration::from_millis(self.stamp().wrapping_sub(stamp))).filter(|age| *age < MAX_PATIENCE)
-    }
-}
-
-/// When to ping, and when a pong is worth a handshake.
-struct Pace {
-    fast_until: Instant,
-    next_ping: Instant,
-    next_lookup: Instant,
-    last_handshake: Option<Instant>,
-    /// The longest since the last handshake started: pings queue behind it on a thin link.
-    round_trip: Duration,
-    /// Multiplies the patience, and doubles with each handshake that did not finish in time.
-    backoff: u32,
-}
-
-impl Pace {
-    fn new(now: Instant) -> Self {
-        Self {
-            fast_until: now + FAST_PERIOD,
-            next_ping: now,
-            next_lookup: now,
-            last_handshake: None,
-            round_trip: Duration::ZERO,
-            backoff: 1,
-        }
+    fn stamp(&self) -> u32 {
+        self.offset.wrapping_add(self.start.elapsed().as_millis() as u32)
     }
 
-    /// A handshake that is under way keeps its first share of patience, or hurrying could swamp the link.
-    fn hurry(&mut self, now: Instant) {
-        *self = Self { last_handshake: self.last_handshake, round_trip: self.round_trip, ..Self::new(now) };
-    }
-
-    fn pinged(&mut self, now: Instant, random: u64) {
-        let interval = if now < self.fast_until { FAST_PING_INTERVAL } else { SLOW_PING_INTERVAL };
-        let percent = 75 + (random % 51) as u32;
-        self.next_ping = now + interval * percent / 100;
-    }
-
-    fn may_shake_hands(&mut self, now: Instant, round_trip: Duration) -> bool {
-        self.round_trip = self.round_trip.max(round_trip);
-        if let Some(last) = self.last_handshake {
-            let patience = (PATIENCE + self.round_trip * PATIENCE_ROUND_TRIPS).saturating_mul(self.backoff);
-            if now < last + patience.min(MAX_PATIENCE) {
-                return false;
-            }
-            self.backoff = self.backoff.saturating_mul(2);
-        }
-        self.last_handshake = Some(now);
-        self.round_trip = round_trip;
-        true
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn pings_are_quick_for_ten_minutes_then_sparse_until_hurried() {
-        let start = Instant::now();
-        let mut pace = Pace::new(start);
-        let mut pings = 0u64;
-        while pace.next_ping < start + Duration::from_secs(7 * 24 * 3600) {
-            let now = pace.next_ping;
-            pace.pinged(now, pings);
-            let limit_seconds = if now - start < Duration::from_secs(600) { 2 } else { 30 };
-            assert!(pace.next_ping - now < Duration::from_secs(limit_seconds));
-            pings += 1;
-        }
-        assert!(pings < 32_000, "{pings}");
-
-        let now = pace.next_ping - Duration::from_secs(10);
-        pace.hurry(now);
-        assert_eq!(pace.next_ping, now);
-        pace.pinged(now, 50);
-        assert!(pace.next_ping - now < Duration::from_secs(2));
-    }
-
-    #[test]
-    fn handshakes_that_do_not_finish_are_spaced_by_the_round_trip_and_back_off() {
-        let seconds_of_handshakes = |round_trip| {
-            let start = Instant::now();
-            let mut pace = Pace::new(start);
-            (0..120)
-                .filter(|second| pace.may_shake_hands(start + Duration::from_secs(*second), round_trip))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(seconds_of_handshakes(Duration::ZERO), [0, 2, 6, 14, 30, 62, 97]);
-        assert_eq!(seconds_of_handshakes(Duration::from_secs(2)), [0, 14, 42, 77, 112]);
+    fn age(&self, stamp: u32) -> Option<Duration> {
+        Some(Duration::from_millis(self.stamp().wrapping_sub(stamp).into())).filter(|age| *age < MAX_PATIENCE)
     }
 }

@@ -1,141 +1,160 @@
-//! Length-prefixed frames on a QUIC stream. A bulk item is one frame on a stream of its own.
+//! Length-prefixed frames on a lane. A bulk item is a frame on the bulk lane.
 
-use std::future::poll_fn;
-use std::pin::Pin;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use quinn::{ReadError, RecvStream, SendStream, StoppedError, WriteError};
+use serde::{Deserialize, Serialize};
 
-use super::connection::Session;
+use super::carrier::{Carrier, Lane};
 use super::{Connection, LinkError, MAX_ITEM_BYTES};
+use crate::model::codec;
 
 /// Four groups of seven bits hold any length up to `MAX_ITEM_BYTES`.
 const MAX_PREFIX_BYTES: u32 = 4;
-/// Enough to keep the path busy, and no more: what is queued delays an urgent frame.
-const QUEUED_CONGESTION_WINDOWS: u64 = 2;
-const MAX_QUEUED_BYTES: u64 = 2 << 20;
+const MAX_TERMS_BYTES: usize = 256;
 const FINISH_WAIT: Duration = Duration::from_secs(3);
 const FINISH_WAIT_ROUND_TRIPS: u32 = 10;
 
-/// Room in the send queue that bulk items cannot take.
-const RESERVED_FOR_FRAMES_BYTES: u64 = 8 << 10;
-/// Below the default, which frames have.
-const BULK_PRIORITY: i32 = -1;
+/// What the dialer's link demands of both ends. It is the dialer's first frame. Fields are only ever appended.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub rate_bytes: Option<u64>,
+}
+
+impl Terms {
+    pub fn apply(self, carrier: &dyn Carrier) {
+        self.rate_bytes.into_iter().for_each(|rate| carrier.flight().limit_rate(rate));
+    }
+}
 
 pub struct FrameWriter {
     connection: Connection,
-    stream: SendStream,
-    /// What a cancelled `send` left. It goes first, so no frame is ever torn.
-    unsent: Bytes,
+    lane: Outgoing,
+    /// They go with the first batch, to save a packet.
+    terms: Option<Vec<u8>>,
 }
 
 impl FrameWriter {
-    pub(super) fn new(connection: Connection, stream: SendStream) -> Self {
-        Self { connection, stream, unsent: Bytes::new() }
+    pub(super) fn new(connection: Connection, terms: Terms) -> Self {
+        let terms = connection.carrier().dialed().then(|| codec::encode(&terms));
+        Self { connection, lane: Outgoing::new(Lane::Frames), terms }
     }
 
     /// Returns when all is queued. If it is cancelled, the batch is sent whole by later calls, or not at all.
     pub async fn send(&mut self, frames: &[Vec<u8>]) -> Result<(), LinkError> {
-        self.flush().await?;
+        let carrier = self.connection.carrier();
+        self.lane.flush(carrier).await?;
+        self.lane.stage(self.terms.iter().chain(frames).map(Vec::as_slice))?;
+        self.terms = None;
+        self.lane.flush(carrier).await
+    }
+
+    /// Ends the lane, and waits a bounded time until the peer has all of it.
+    pub async fn finish(mut self) -> Result<(), LinkError> {
+        let limit = FINISH_WAIT + self.connection.round_trip() * FINISH_WAIT_ROUND_TRIPS;
+        let delivered = async {
+            self.send(&[]).await?;
+            self.connection.carrier().finish_frames().await
+        };
+        tokio::time::timeout(limit, delivered).await.unwrap_or(Err(LinkError::Unconfirmed))
+    }
+}
+
+pub struct FrameReader {
+    connection: Connection,
+    lane: Incoming,
+    awaits_terms: bool,
+}
+
+impl FrameReader {
+    pub(super) fn new(connection: Connection) -> Self {
+        Self { awaits_terms: !connection.carrier().dialed(), connection, lane: Incoming::new(Lane::Frames) }
+    }
+
+    /// The next frame. Cancel-safe, so `now_or_never` takes one only if it has wholly arrived.
+    /// Memory is taken as bytes arrive, never on the word of a length.
+    pub async fn recv(&mut self, limit_bytes: usize) -> Result<Vec<u8>, LinkError> {
+        let carrier = self.connection.carrier();
+        if self.awaits_terms {
+            let terms = self.lane.recv(carrier, MAX_TERMS_BYTES).await?;
+            codec::decode::<Terms>(&terms).map_err(|_| LinkError::Malformed)?.apply(carrier);
+            self.awaits_terms = false;
+        }
+        self.lane.recv(carrier, limit_bytes).await
+    }
+}
+
+pub(super) struct Outgoing {
+    lane: Lane,
+    /// What a cancelled call left. It goes first, so no frame is ever torn.
+    unsent: Bytes,
+}
+
+impl Outgoing {
+    pub fn new(lane: Lane) -> Self {
+        Self { lane, unsent: Bytes::new() }
+    }
+
+    pub async fn send(&mut self, carrier: &dyn Carrier, frame: &[u8]) -> Result<(), LinkError> {
+        self.flush(carrier).await?;
+        self.stage([frame])?;
+        self.flush(carrier).await
+    }
+
+    /// Only after a flush.
+    fn stage<'a>(&mut self, frames: impl IntoIterator<Item = &'a [u8]>) -> Result<(), LinkError> {
         let mut batch = Vec::new();
         for frame in frames {
             push_prefix(&mut batch, frame.len())?;
             batch.extend_from_slice(frame);
         }
         self.unsent = batch.into();
-        self.flush().await
+        Ok(())
     }
 
-    /// Ends the stream, and waits a bounded time until the peer has all of it.
-    pub async fn finish(mut self) -> Result<(), LinkError> {
-        let limit = FINISH_WAIT + self.connection.round_trip() * FINISH_WAIT_ROUND_TRIPS;
-        let delivered = async {
-            self.flush().await?;
-            self.stream.finish().map_err(|_| LinkError::Ended)?;
-            match self.stream.stopped().await {
-                Ok(None) => Ok(()),
-                Err(StoppedError::ConnectionLost(error)) => Err(self.connection.session().lost(error)),
-                _ => Err(LinkError::Ended),
-            }
-        };
-        tokio::time::timeout(limit, delivered).await.unwrap_or(Err(LinkError::Unconfirmed))
-    }
-
-    async fn flush(&mut self) -> Result<(), LinkError> {
-        write(self.connection.session(), &mut self.stream, RESERVED_FOR_FRAMES_BYTES, &mut self.unsent)
-            .await?;
+    async fn flush(&mut self, carrier: &dyn Carrier) -> Result<(), LinkError> {
+        while !self.unsent.is_empty() {
+            let written = carrier.write(self.lane, &self.unsent).await?;
+            self.unsent.advance(written);
+        }
         // Even when empty, it holds the batch's memory.
         self.unsent = Bytes::new();
         Ok(())
     }
 }
 
-pub(super) async fn send_bulk(session: &Session, item: &[u8]) -> Result<(), LinkError> {
-    let mut prefix = Vec::new();
-    push_prefix(&mut prefix, item.len())?;
-    let mut stream = session.quic.open_uni().await.map_err(|error| session.lost(error))?;
-    stream.set_priority(BULK_PRIORITY).map_err(|_| LinkError::Ended)?;
-    write(session, &mut stream, 0, &mut prefix.as_slice().chain(item)).await?;
-    stream.finish().map_err(|_| LinkError::Ended)
-}
-
-async fn write(
-    session: &Session,
-    stream: &mut SendStream,
-    reserved_bytes: u64,
-    bytes: &mut impl Buf,
-) -> Result<(), LinkError> {
-    while bytes.has_remaining() {
-        let written = poll_fn(|context| {
-            // quinn has one send queue for a connection, so each writer sizes it for itself.
-            let queue_bytes = session.flight.state().window_bytes * QUEUED_CONGESTION_WINDOWS;
-            session.quic.set_send_window(queue_bytes.min(MAX_QUEUED_BYTES) + reserved_bytes);
-            Pin::new(&mut *stream).poll_write(context, bytes.chunk())
-        });
-        match written.await {
-            Ok(count) => bytes.advance(count),
-            Err(WriteError::ConnectionLost(error)) => return Err(session.lost(error)),
-            Err(_) => return Err(LinkError::Ended),
-        }
-    }
-    Ok(())
-}
-
-pub struct FrameReader {
-    connection: Connection,
-    stream: RecvStream,
+pub(super) struct Incoming {
+    lane: Lane,
     prefix: Prefix,
     body: Vec<u8>,
+    /// What is still to come of a frame that was refused.
+    skip_bytes: usize,
 }
 
-impl FrameReader {
-    pub(super) fn new(connection: Connection, stream: RecvStream) -> Self {
-        Self { connection, stream, prefix: Prefix::default(), body: Vec::new() }
+impl Incoming {
+    pub fn new(lane: Lane) -> Self {
+        Self { lane, prefix: Prefix::default(), body: Vec::new(), skip_bytes: 0 }
     }
 
-    /// The next frame. Cancel-safe. Memory is taken as bytes arrive, never on the word of a length.
-    pub async fn recv(&mut self, limit_bytes: usize) -> Result<Vec<u8>, LinkError> {
+    pub async fn recv(&mut self, carrier: &dyn Carrier, limit_bytes: usize) -> Result<Vec<u8>, LinkError> {
+        while self.skip_bytes > 0 {
+            self.skip_bytes -= carrier.read(self.lane, self.skip_bytes).await?.len();
+        }
         while !self.prefix.complete {
             self.prefix.check()?;
-            let chunk = self.read(1).await?;
-            chunk.iter().for_each(|byte| self.prefix.push(*byte));
+            carrier.read(self.lane, 1).await?.iter().for_each(|byte| self.prefix.push(*byte));
         }
-        let length = within(self.prefix.length, limit_bytes)?;
+        let length = self.prefix.length;
+        if let Err(error) = within(length, limit_bytes) {
+            *self = Self { skip_bytes: length - self.body.len(), ..Self::new(self.lane) };
+            return Err(error);
+        }
         while self.body.len() < length {
-            let chunk = self.read(length - self.body.len()).await?;
+            let chunk = carrier.read(self.lane, length - self.body.len()).await?;
             self.body.extend_from_slice(&chunk);
         }
         self.prefix = Prefix::default();
         Ok(std::mem::take(&mut self.body))
-    }
-
-    async fn read(&mut self, max_bytes: usize) -> Result<Bytes, LinkError> {
-        match self.stream.read_chunk(max_bytes, true).await {
-            Ok(Some(chunk)) => Ok(chunk.bytes),
-            Err(ReadError::ConnectionLost(error)) => Err(self.connection.session().lost(error)),
-            Ok(None) | Err(_) => Err(LinkError::Ended),
-        }
     }
 }
 
@@ -166,7 +185,7 @@ struct Prefix {
 impl Prefix {
     /// Whether there is room for another byte.
     fn check(&self) -> Result<(), LinkError> {
-        if self.bytes < MAX_PREFIX_BYTES { Ok(()) } else { Err(LinkError::BadLength) }
+        if self.bytes < MAX_PREFIX_BYTES { Ok(()) } else { Err(LinkError::Malformed) }
     }
 
     fn push(&mut self, byte: u8) {
@@ -203,7 +222,7 @@ mod tests {
 
     #[test]
     fn absurd_lengths_are_refused() {
-        assert_eq!(read(&[0xff; 5]), Err(LinkError::BadLength));
+        assert_eq!(read(&[0xff; 5]), Err(LinkError::Malformed));
         assert!(push_prefix(&mut Vec::new(), MAX_ITEM_BYTES + 1).is_err());
     }
 }

@@ -2,79 +2,162 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ed25519_dalek::SigningKey;
+use futures_util::StreamExt;
+use quinn::crypto::rustls::QuicServerConfig;
 use quinn::{Incoming, ServerConfig, Side};
+use rustix::process::{Resource, getrlimit};
 use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
+use tokio_rustls::TlsAcceptor;
 
-use super::{Connection, settings, tls};
+use super::frames::Terms;
+use super::network::{Arrivals, Pipe, canonical};
+use super::quic::Quic;
+use super::tcp::Tcp;
+use super::{Closing, Connection, settings, tls};
 
-/// At this many, the oldest gives way, so that unfinished handshakes cannot keep others out.
-const MAX_HANDSHAKES: usize = 1024;
+const MAX_QUIC_HANDSHAKES: usize = 1024;
 /// Beyond this many, a dialer must first show that it receives at its address.
 const MAX_UNPROVEN_HANDSHAKES: usize = 64;
+/// Each holds a descriptor, so it counts until it is trusted, and not only until it has shaken hands.
+const MAX_TCP_STRANGERS: usize = 128;
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(120);
 const MAX_EARLY_BYTES: u64 = 8 << 10;
-const MAX_UNCLAIMED_CONNECTIONS: usize = 16;
+/// TCP connections take at most one in this many of the process's descriptors. The journal and jobs need some.
+const DESCRIPTOR_DIVISOR: u64 = 2;
+/// After a failure to accept, which lasts while there are no descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-pub fn config(key: &SigningKey) -> io::Result<ServerConfig> {
-    let mut config = ServerConfig::with_crypto(tls::server(key)?);
+pub fn quic_config(tls: Arc<rustls::ServerConfig>) -> io::Result<ServerConfig> {
+    let tls = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
+    let mut config = ServerConfig::with_crypto(Arc::new(tls));
     config
-        .max_incoming(MAX_HANDSHAKES)
+        .max_incoming(MAX_QUIC_HANDSHAKES)
         .incoming_buffer_size(MAX_EARLY_BYTES)
         .retry_token_lifetime(MAX_HANDSHAKE_TIME);
     Ok(config)
 }
 
-/// Listens until `closing` is cancelled or the receiver is dropped.
-pub fn start(
-    quic: quinn::Endpoint,
-    config: ServerConfig,
-    closing: CancellationToken,
-) -> mpsc::Receiver<Connection> {
-    let (accepted, receiver) = mpsc::channel(MAX_UNCLAIMED_CONNECTIONS);
-    tokio::spawn(async move {
-        let mut handshakes = JoinSet::new();
-        let mut oldest_first = VecDeque::<AbortHandle>::new();
+/// When it is full the oldest gives way, so that unfinished handshakes cannot keep others out.
+#[derive(Default)]
+struct Lobby {
+    tasks: JoinSet<()>,
+    oldest_first: VecDeque<AbortHandle>,
+}
+
+impl Lobby {
+    fn admit(&mut self, capacity: usize, handshake: impl Future<Output = Option<()>> + Send + 'static) {
+        if self.oldest_first.len() >= capacity
+            && let Some(oldest) = self.oldest_first.pop_front()
+        {
+            oldest.abort();
+        }
+        let bounded = async { drop(tokio::time::timeout(MAX_HANDSHAKE_TIME, handshake).await) };
+        self.oldest_first.push_back(self.tasks.spawn(bounded));
+    }
+
+    /// Waits for a handshake to end.
+    async fn tidy(&mut self) {
+        if self.tasks.join_next().await.is_none() {
+            std::future::pending().await
+        }
+        self.oldest_first.retain(|handshake| !handshake.is_finished());
+    }
+}
+
+/// Closes a TCP connection that leaves the lobby without having been trusted.
+struct Stranger(Option<Arc<Tcp>>);
+
+impl Drop for Stranger {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|tcp| tcp.abort("it showed no credential in time"));
+    }
+}
+
+/// Where finished handshakes go. Both loops run until the endpoint is closed or dropped.
+#[derive(Clone)]
+pub struct Door {
+    pub accepted: mpsc::Sender<Connection>,
+    pub closing: Closing,
+}
+
+impl Door {
+    async fn shut(&self) {
+        self.closing.begun.run_until_cancelled(self.accepted.closed()).await;
+    }
+
+    pub async fn serve_quic(self, quic: quinn::Endpoint, config: ServerConfig) {
+        let mut lobby = Lobby::default();
         loop {
             let incoming = tokio::select! {
                 Some(incoming) = quic.accept() => incoming,
-                Some(_) = handshakes.join_next() => {
-                    oldest_first.retain(|handshake| !handshake.is_finished());
-                    continue;
-                }
-                () = closing.cancelled() => break,
-                () = accepted.closed() => break,
+                () = lobby.tidy() => continue,
+                () = self.shut() => break,
             };
-            if oldest_first.len() >= MAX_UNPROVEN_HANDSHAKES && !incoming.remote_address_validated() {
+            if lobby.oldest_first.len() >= MAX_UNPROVEN_HANDSHAKES && !incoming.remote_address_validated() {
                 let _ = incoming.retry();
-                continue;
+            } else {
+                lobby.admit(MAX_QUIC_HANDSHAKES, self.clone().over_quic(incoming, config.clone()));
             }
-            if oldest_first.len() >= MAX_HANDSHAKES
-                && let Some(oldest) = oldest_first.pop_front()
-            {
-                oldest.abort();
-            }
-            let handshake = shake_hands(incoming, config.clone(), closing.clone(), accepted.clone());
-            oldest_first.push_back(handshakes.spawn(tokio::time::timeout(MAX_HANDSHAKE_TIME, handshake)));
         }
         quic.set_server_config(None);
-    });
-    receiver
-}
+    }
 
-async fn shake_hands(
-    incoming: Incoming,
-    mut config: ServerConfig,
-    closing: CancellationToken,
-    accepted: mpsc::Sender<Connection>,
-) -> Option<()> {
-    let (transport, flight) = settings::transport(Side::Server);
-    config.transport_config(transport);
-    let quic = incoming.accept_with(Arc::new(config)).ok()?.await.ok()?;
-    accepted.send(Connection::start(quic, flight, None, closing)?).await.ok()
+    async fn over_quic(self, incoming: Incoming, mut config: ServerConfig) -> Option<()> {
+        let (transport, window) = settings::transport(Side::Server, incoming.remote_address());
+        config.transport_config(transport);
+        let quic = incoming.accept_with(Arc::new(config)).ok()?.await.ok()?;
+        let (peer, carrier) = (tls::quic_peer(&quic)?, Arc::new(Quic::new(quic, window)));
+        self.accepted.send(Connection::start(carrier, peer, Terms::default(), None, &self.closing)).await.ok()
+    }
+
+    pub async fn serve_tcp(self, mut arrivals: Arrivals, tls: TlsAcceptor) {
+        let (mut lobby, mut warned) = (Lobby::default(), false);
+        let max_pipes = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTOR_DIVISOR;
+        loop {
+            let arrival = tokio::select! {
+                Some(arrival) = arrivals.next() => arrival,
+                () = lobby.tidy() => continue,
+                () = self.shut() => break,
+            };
+            match arrival {
+                Ok(_) if self.closing.open_pipes.receiver_count() as u64 >= max_pipes => {
+                    if !std::mem::replace(&mut warned, true) {
+                        tracing::warn!(
+                            "turning away TCP peers beyond {max_pipes}; raise the limit on open files"
+                        );
+                    }
+                }
+                Ok((pipe, remote)) => {
+                    lobby.admit(
+                        MAX_TCP_STRANGERS,
+                        self.clone().over_tcp(pipe, canonical(remote), tls.clone()),
+                    );
+                    // The one that gave way drops its descriptor before another is taken.
+                    tokio::task::yield_now().await;
+                }
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+
+    async fn over_tcp(self, pipe: Box<dyn Pipe>, remote: SocketAddr, tls: TlsAcceptor) -> Option<()> {
+        let began = Instant::now();
+        let stream = tls.accept(pipe).await.ok()?.into();
+        let peer = tls::tcp_peer(&stream)?;
+        let tcp = Tcp::start(stream, remote, began.elapsed(), &self.closing);
+        let mut stranger = Stranger(Some(tcp.clone()));
+        let connection = Connection::start(tcp.clone(), peer, Terms::default(), None, &self.closing);
+        let trusted = connection.trusted();
+        self.accepted.send(connection).await.ok()?;
+        if trusted.run_until_cancelled(tcp.gone.cancelled()).await.is_none() {
+            stranger.0 = None;
+        }
+        Some(())
+    }
 }

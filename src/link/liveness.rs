@@ -4,19 +4,24 @@
 //! long again. While anything is unanswered, this task sends a probe at a steady pace instead. The first one to
 //! be acknowledged shows QUIC what was lost, and resets its backoff.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::connection::Session;
+use super::carrier::{Carrier, Transport};
+use super::now;
 use super::socket::{Signal, Signals};
 
 /// Just inside the 30 s after which some NATs forget.
-const KEEP_ALIVE: Duration = Duration::from_secs(27);
+const KEEP_ALIVE: Duration = Duration::from_secs(29);
 /// Longer, so that a listener asks only when a keep-alive is overdue.
 const LISTENER_KEEP_ALIVE: Duration = Duration::from_secs(35);
+/// NATs remember TCP for minutes, and a probe on it costs twice as much.
+const TCP_KEEP_ALIVE: Duration = Duration::from_secs(75);
+const TCP_LISTENER_KEEP_ALIVE: Duration = Duration::from_secs(85);
 
 const PROBE_INTERVAL: Patience = Patience { seconds: 1, round_trips: 1 };
 const UNRESPONSIVE_AFTER: Patience = Patience { seconds: 3, round_trips: 4 };
@@ -24,6 +29,8 @@ const UNRESPONSIVE_AFTER: Patience = Patience { seconds: 3, round_trips: 4 };
 const DEAD_AFTER: Patience = Patience { seconds: 45, round_trips: 20 };
 /// A listener that missed the end of the handshake cannot read probes, so dialing again is quicker.
 const STILLBORN_AFTER: Patience = Patience { seconds: 3, round_trips: 12 };
+/// No probe can reset the kernel's backoff, so on TCP dialing again is quicker too.
+const TCP_DIALER_DEAD_AFTER: Patience = Patience { seconds: 6, round_trips: 20 };
 /// An acknowledgement that a cut held up counts as a round trip as long as the cut. QUIC would pace itself by
 /// that for a long time, so a connection whose estimate jumps beyond this is replaced.
 const MAX_REVIVED_ROUND_TRIP: Patience = Patience { seconds: 1, round_trips: 3 };
@@ -56,6 +63,7 @@ struct Observation {
 }
 
 struct Liveness {
+    transport: Transport,
     dialed: bool,
     started: Instant,
     last_probe: Option<Instant>,
@@ -70,17 +78,24 @@ impl Liveness {
         if silence >= UNRESPONSIVE_AFTER.at(round_trip) {
             self.lost_at_round_trip = Some(round_trip);
         } else if let Some(before) = self.lost_at_round_trip.take()
+            && self.transport == Transport::Quic
             && round_trip > MAX_REVIVED_ROUND_TRIP.at(before)
         {
             return Step::Close("starting afresh after an outage");
         }
-        let confirmed = !self.dialed || seen.last_answer.is_some_and(|answer| answer > self.started);
-        if silence >= if confirmed { DEAD_AFTER } else { STILLBORN_AFTER }.at(round_trip) {
+        let confirmed = seen.last_answer.is_some_and(|answer| answer > self.started);
+        let (keep_alive, dead_after) = match (self.transport, self.dialed) {
+            (Transport::Quic, true) => (KEEP_ALIVE, if confirmed { DEAD_AFTER } else { STILLBORN_AFTER }),
+            (Transport::Quic, false) => (LISTENER_KEEP_ALIVE, DEAD_AFTER),
+            (Transport::Tcp, true) => (TCP_KEEP_ALIVE, TCP_DIALER_DEAD_AFTER),
+            (Transport::Tcp, false) => (TCP_LISTENER_KEEP_ALIVE, DEAD_AFTER),
+        };
+        if silence >= dead_after.at(round_trip) {
             return Step::Close("the peer stopped answering");
         }
         let due = match seen.unanswered_since {
             Some(since) => since.max(self.last_probe.unwrap_or(since)) + PROBE_INTERVAL.at(round_trip),
-            None => seen.last_sent + if self.dialed { KEEP_ALIVE } else { LISTENER_KEEP_ALIVE },
+            None => seen.last_sent + keep_alive,
         };
         if now < due {
             return Step::WaitUntil(due);
@@ -99,54 +114,74 @@ impl Liveness {
     }
 }
 
-/// Runs until the connection closes. Only a dialer has `signals`.
+/// What the task shows of its connection.
+pub struct Vitals {
+    pub responsive: watch::Sender<bool>,
+    pub remote: watch::Sender<SocketAddr>,
+}
+
+fn show<T: Copy + PartialEq>(vital: &watch::Sender<T>, value: T) {
+    vital.send_if_modified(|shown| std::mem::replace(shown, value) != value);
+}
+
+pub fn probe(carrier: &dyn Carrier) {
+    carrier.flight().expect_answer();
+    carrier.probe();
+}
+
+/// Runs until the connection closes. It is also the rate cap's timer.
 pub async fn watch_over(
-    session: Arc<Session>,
-    responsive: watch::Sender<bool>,
+    carrier: Arc<dyn Carrier>,
+    vitals: Vitals,
     mut signals: Option<Signals>,
     closing: CancellationToken,
 ) {
-    let Session { quic, flight, .. } = &*session;
+    let (carrier, flight) = (&*carrier, carrier.flight());
     let mut liveness = Liveness {
-        dialed: quic.side().is_client(),
-        started: Instant::now(),
+        transport: carrier.transport(),
+        dialed: carrier.dialed(),
+        started: now(),
         last_probe: None,
         lost_at_round_trip: None,
     };
     loop {
+        let released = flight.state().held_until.take_if(|until| *until <= now());
+        if released.is_some() {
+            carrier.resume();
+        }
         let state = *flight.state();
         let step = liveness.step(&Observation {
-            now: Instant::now(),
-            round_trip: quic.rtt(),
+            now: now(),
+            round_trip: carrier.round_trip(),
             unanswered_since: state.unanswered_since,
             last_answer: state.last_answer,
             last_sent: state.last_sent,
         });
         let due = match step {
-            Step::WaitUntil(due) => due,
+            Step::WaitUntil(due) => state.held_until.map_or(due, |until| until.min(due)),
             Step::Probe => {
-                session.probe();
+                probe(carrier);
                 continue;
             }
-            Step::Close(reason) => break session.close(reason),
+            Step::Close(reason) => break carrier.close(reason),
         };
         let answering = liveness.lost_at_round_trip.is_none();
         flight.state().wake_on_answer = !answering;
-        responsive.send_if_modified(|shown| std::mem::replace(shown, answering) != answering);
+        show(&vitals.responsive, answering);
+        show(&vitals.remote, carrier.remote());
         tokio::select! {
             () = tokio::time::sleep_until(due.into()) => {}
             () = flight.changed.notified() => {}
-            // Discards the peer's probes, and fails when the connection closes.
-            probe = quic.read_datagram() => if probe.is_err() { break },
+            open = carrier.probed() => if !open { break },
             Some(signal) = async { Some(signals.as_mut()?.next().await) } => {
-                if signal == (session.remote(), Signal::Knock) && liveness.heeds_knock(Instant::now(), quic.rtt()) {
-                    session.probe();
+                if signal == (carrier.remote(), Signal::Knock) && liveness.heeds_knock(now(), carrier.round_trip()) {
+                    probe(carrier);
                 }
             }
-            () = closing.cancelled() => break session.close("the node is stopping"),
+            () = closing.cancelled() => break carrier.close("the node is stopping"),
         }
     }
-    responsive.send_replace(false);
+    vitals.responsive.send_replace(false);
 }
 
 #[cfg(test)]
@@ -159,7 +194,13 @@ mod tests {
         let started = Instant::now();
         let now = started + SECOND;
         (
-            Liveness { dialed, started, last_probe: None, lost_at_round_trip: None },
+            Liveness {
+                transport: Transport::Quic,
+                dialed,
+                started,
+                last_probe: None,
+                lost_at_round_trip: None,
+            },
             Observation { now, round_trip, unanswered_since: None, last_answer: Some(now), last_sent: now },
         )
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use ed25519_dalek::SigningKey;
 use ed25519_dalek::pkcs8::{DecodePublicKey, EncodePrivateKey, EncodePublicKey};
-use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};
 use rustls::crypto::{CryptoProvider, ring};
@@ -15,6 +14,7 @@ use rustls::server::{AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage};
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme};
 
+use super::network::Pipe;
 use crate::model::id::PublicKey;
 
 const ALPN: &[u8] = b"outstation/1";
@@ -22,7 +22,7 @@ const ALPN: &[u8] = b"outstation/1";
 /// rustls wants a name to dial. It is neither sent nor checked.
 pub const SERVER_NAME: &str = "outstation";
 
-pub fn client(key: &SigningKey) -> io::Result<Arc<QuicClientConfig>> {
+pub fn client(key: &SigningKey) -> io::Result<Arc<rustls::ClientConfig>> {
     let mut config = rustls::ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
@@ -32,10 +32,10 @@ pub fn client(key: &SigningKey) -> io::Result<Arc<QuicClientConfig>> {
     config.alpn_protocols = vec![ALPN.to_vec()];
     config.enable_sni = false;
     config.resumption = Resumption::disabled();
-    config.try_into().map(Arc::new).map_err(io::Error::other)
+    Ok(Arc::new(config))
 }
 
-pub fn server(key: &SigningKey) -> io::Result<Arc<QuicServerConfig>> {
+pub fn server(key: &SigningKey) -> io::Result<Arc<rustls::ServerConfig>> {
     let mut config = rustls::ServerConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])
         .map_err(io::Error::other)?
@@ -44,13 +44,20 @@ pub fn server(key: &SigningKey) -> io::Result<Arc<QuicServerConfig>> {
     config.alpn_protocols = vec![ALPN.to_vec()];
     config.send_tls13_tickets = 0;
     config.session_storage = Arc::new(NoServerSessionStorage {});
-    config.try_into().map(Arc::new).map_err(io::Error::other)
+    Ok(Arc::new(config))
 }
 
 /// The key that the other side of a finished handshake proved it holds.
-pub fn peer(connection: &quinn::Connection) -> Option<PublicKey> {
+pub fn quic_peer(connection: &quinn::Connection) -> Option<PublicKey> {
     let presented = connection.peer_identity()?.downcast::<Vec<CertificateDer>>().ok()?;
     parse(presented.first()?).ok()
+}
+
+/// QUIC insists on the ALPN by itself. TLS alone lets a peer leave it out.
+pub fn tcp_peer(stream: &tokio_rustls::TlsStream<Box<dyn Pipe>>) -> Option<PublicKey> {
+    let (_, session) = stream.get_ref();
+    session.alpn_protocol().filter(|protocol| *protocol == ALPN)?;
+    parse(session.peer_certificates()?.first()?).ok()
 }
 
 #[allow(deprecated, reason = "it has no post-quantum key exchange, which would add 2 kB to a handshake")]

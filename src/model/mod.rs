@@ -1,5 +1,6 @@
 //! Ids, definitions and records: plain data that every other part shares.
 
+pub mod allowance;
 pub mod calendar;
 pub mod codec;
 pub mod definition;
@@ -17,4 +18,5 @@ pub mod record;
 pub mod stream;
 pub mod time;
 pub mod token;
+pub mod uplink;
 pub mod work;

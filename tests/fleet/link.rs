@@ -1,85 +1,42 @@
 //! The link layer on real sockets, through the relay.
-//!
-//! The ignored tests take minutes and print figures: `cargo test --test fleet link -- --ignored --nocapture`.
 
 use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
-use ed25519_dalek::SigningKey;
 use futures_util::future::join_all;
-use outstation::link::{Connection, Endpoint, FrameReader, FrameWriter, LinkError, MAX_ITEM_BYTES};
+use outstation::link::{Endpoint, LinkError, MAX_ITEM_BYTES};
 use outstation::model::id::PublicKey;
+use outstation::model::uplink::Transport;
 use tokio::sync::{Notify, oneshot};
 use tokio::time::{sleep, timeout};
 
 use crate::relay::{Relay, Shape};
+use crate::trials::{CELLULAR, LIMIT_BYTES, PIECE_BYTES, Side, TRANSPORTS, key, pattern};
 
 /// Less than a keep-alive, so that no test passes by waiting for one.
 const DEADLINE: Duration = Duration::from_secs(20);
-const LIMIT_BYTES: usize = 8 << 20;
 const ANY_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 const HUB: u8 = 1;
 const EDGE: u8 = 2;
-const CELLULAR: Shape =
-    Shape { delay: Duration::from_millis(25), loss: 0.0, bits_per_second: Some(4_000_000) };
-const WORST: Shape = Shape { delay: Duration::from_secs(1), loss: 0.2, bits_per_second: Some(9600) };
-
-fn key(seed: u8) -> SigningKey {
-    SigningKey::from_bytes(&[seed; 32])
-}
-
-fn pattern(bytes: usize) -> Vec<u8> {
-    (0..bytes).map(|index| (index % 251) as u8).collect()
-}
 
 async fn soon<T>(future: impl Future<Output = T>) -> T {
     timeout(DEADLINE, future).await.expect("the deadline passed")
 }
 
-struct Side {
-    connection: Connection,
-    writer: FrameWriter,
-    reader: FrameReader,
+async fn dial(endpoint: &Endpoint, address: &str) -> Result<Side, LinkError> {
+    Side::greet(endpoint.dial(address, &Notify::new()).await, b"hello").await
 }
 
-impl Side {
-    async fn dial(endpoint: &Endpoint, address: &str) -> Result<Self, LinkError> {
-        let connection = endpoint.dial(address, &Notify::new()).await;
-        let (mut writer, mut reader) = connection.frames().await?;
-        writer.send(&[b"hello".to_vec()]).await?;
-        assert_eq!(reader.recv(LIMIT_BYTES).await?, b"welcome");
-        Ok(Self { connection, writer, reader })
-    }
+async fn accept(endpoint: &Endpoint) -> Result<Side, LinkError> {
+    Ok(Side::welcome(endpoint.accept().await.unwrap()).await?.0)
+}
 
-    async fn accept(endpoint: &Endpoint) -> Result<Self, LinkError> {
-        let connection = endpoint.accept().await.unwrap();
-        let (mut writer, mut reader) = connection.frames().await?;
-        assert_eq!(reader.recv(LIMIT_BYTES).await?, b"hello");
-        writer.send(&[b"welcome".to_vec()]).await?;
-        Ok(Self { connection, writer, reader })
-    }
-
-    /// Sends `sent` bytes and then a mark, while it reads the same from the other side.
-    async fn swap(&mut self, sent: usize, expected: usize) -> Result<(), LinkError> {
-        let frames = |bytes| if bytes > 0 { vec![pattern(bytes), b"end".to_vec()] } else { Vec::new() };
-        let outgoing = frames(sent);
-        let incoming = async {
-            for frame in frames(expected) {
-                assert!(self.reader.recv(LIMIT_BYTES).await? == frame);
-            }
-            Ok(())
-        };
-        tokio::try_join!(self.writer.send(&outgoing), incoming).map(drop)
-    }
-
-    async fn becomes_responsive(&self, wanted: bool) {
-        soon(self.connection.responsive().wait_for(|responsive| *responsive == wanted)).await.unwrap();
-    }
+async fn becomes_responsive(side: &Side, wanted: bool) {
+    soon(side.connection.responsive().wait_for(|responsive| *responsive == wanted)).await.unwrap();
 }
 
 struct Pair {
     hub_endpoint: Endpoint,
-    edge_endpoint: Endpoint,
     hub: Side,
     edge: Side,
 }
@@ -101,9 +58,8 @@ impl Pair {
 
     async fn connect(hub_endpoint: Endpoint, edge_endpoint: Endpoint, relay: &Relay) -> Self {
         let address = relay.addr().to_string();
-        let (hub, edge) =
-            tokio::try_join!(Side::accept(&hub_endpoint), Side::dial(&edge_endpoint, &address)).unwrap();
-        Self { hub_endpoint, edge_endpoint, hub, edge }
+        let (hub, edge) = tokio::try_join!(accept(&hub_endpoint), dial(&edge_endpoint, &address)).unwrap();
+        Self { hub_endpoint, hub, edge }
     }
 
     fn trust(&self) {
@@ -113,15 +69,6 @@ impl Pair {
 
     async fn swap(&mut self, up: usize, down: usize) -> Result<(), LinkError> {
         tokio::try_join!(self.edge.swap(up, down), self.hub.swap(down, up)).map(drop)
-    }
-
-    /// Does as the layer above does: if the connection is closed, it dials again and starts over.
-    async fn swap_or_redial(&mut self, relay: &Relay, up: usize, down: usize) {
-        while self.swap(up, down).await.is_err() {
-            self.edge.connection.closed().await;
-            *self = Self::connect(self.hub_endpoint.clone(), self.edge_endpoint.clone(), relay).await;
-            self.trust();
-        }
     }
 }
 
@@ -190,37 +137,30 @@ async fn a_stranger_can_send_little_until_it_is_trusted() {
 }
 
 #[tokio::test]
-async fn a_frame_overtakes_bulk_and_a_refused_item_spoils_no_other() {
-    let (relay, Pair { mut hub, mut edge, .. }) = soon(Pair::trusted(CELLULAR)).await;
-    let item = pattern(600_000);
-    let send = async {
-        assert_eq!(edge.connection.send_bulk(&pattern(2 << 20)).await, Err(LinkError::Ended));
-        for _ in 0..10 {
-            edge.connection.send_bulk(b"small").await.unwrap();
-        }
-        edge.connection.send_bulk(&item).await.unwrap();
-    };
-    let receive = async {
-        assert!(matches!(hub.connection.recv_bulk(10).await, Err(LinkError::TooLong { .. })));
-        for _ in 0..10 {
-            assert_eq!(hub.connection.recv_bulk(10).await.unwrap(), b"small");
-        }
-        let mut bulk = std::pin::pin!(hub.connection.recv_bulk(LIMIT_BYTES));
-        let urgent = async {
-            relay.reset_count();
-            while relay.bytes() < 20_000 {
-                sleep(Duration::from_millis(5)).await;
+async fn bulk_items_arrive_in_order_and_a_refused_one_spoils_no_other() {
+    let both = TRANSPORTS.map(async |transport| {
+        let hub = Endpoint::bind(&key(HUB), Some(ANY_PORT)).unwrap();
+        let relay = Relay::start(hub.local_addr());
+        relay.block_udp(transport == Transport::Tcp);
+        let pair = Pair::connect(hub, Endpoint::bind(&key(EDGE), None).unwrap(), &relay).await;
+        pair.trust();
+        let (from, to) = (&pair.edge.connection, &pair.hub.connection);
+        assert_eq!(to.transport(), transport);
+        let items = [0, 5, PIECE_BYTES, 600_000, 1].map(pattern);
+        let send = async {
+            for item in [pattern(100_000)].iter().chain(&items) {
+                from.send_bulk(item).await.unwrap();
             }
-            edge.writer.send(&[b"cancel".to_vec()]).await.unwrap();
-            hub.reader.recv(LIMIT_BYTES).await.unwrap()
         };
-        tokio::select! {
-            _ = &mut bulk => panic!("the frame waited for the bulk item"),
-            frame = urgent => assert_eq!(frame, b"cancel"),
-        }
-        assert!(bulk.await.unwrap() == item);
-    };
-    soon(async { tokio::join!(send, receive) }).await;
+        let receive = async {
+            assert!(matches!(to.recv_bulk(10).await, Err(LinkError::TooLong { .. })));
+            for item in &items {
+                assert!(to.recv_bulk(LIMIT_BYTES).await.unwrap() == *item);
+            }
+        };
+        tokio::join!(send, receive);
+    });
+    soon(join_all(both)).await;
 }
 
 #[tokio::test]
@@ -242,32 +182,7 @@ async fn closing_an_endpoint_tells_its_peers_even_past_a_full_window() {
     pair.hub_endpoint.close().await;
     assert_eq!(soon(pair.edge.connection.closed()).await, "the node is stopping");
     assert!(pair.hub_endpoint.accept().await.is_none());
-    pair.edge.becomes_responsive(false).await;
-}
-
-/// Cuts the link with so many bytes waiting on each side. Gives the time from healing until all has arrived.
-async fn recovery(cut: Duration, up: usize, down: usize) -> Duration {
-    let (relay, mut pair) = Pair::trusted(CELLULAR).await;
-    pair.swap(10, 10).await.unwrap();
-    relay.cut();
-    let heal = async {
-        sleep(cut).await;
-        relay.heal();
-        Instant::now()
-    };
-    let ((), healed) = tokio::join!(pair.swap_or_redial(&relay, up, down), heal);
-    pair.swap_or_redial(&relay, 10, 10).await;
-    healed.elapsed()
-}
-
-/// Nothing, one frame or more than a window, on either side or both.
-const WAITING_BYTES: [(usize, usize); 7] =
-    [(0, 0), (10, 0), (0, 10), (10, 10), (40_000, 0), (0, 40_000), (40_000, 40_000)];
-
-#[tokio::test]
-async fn frames_flow_again_after_a_cut_whoever_had_data_waiting() {
-    let cases = WAITING_BYTES.map(|(up, down)| recovery(Duration::from_secs(3), up, down));
-    println!("after a cut of 3 s: {:.1?}", soon(join_all(cases)).await);
+    becomes_responsive(&pair.edge, false).await;
 }
 
 #[tokio::test]
@@ -278,11 +193,11 @@ async fn an_unanswered_probe_shows_until_the_peer_is_heard_again() {
     relay.cut();
     pair.edge.connection.probe();
     pair.hub.connection.probe();
-    pair.edge.becomes_responsive(false).await;
-    pair.hub.becomes_responsive(false).await;
+    becomes_responsive(&pair.edge, false).await;
+    becomes_responsive(&pair.hub, false).await;
     relay.heal();
-    pair.edge.becomes_responsive(true).await;
-    pair.hub.becomes_responsive(true).await;
+    becomes_responsive(&pair.edge, true).await;
+    becomes_responsive(&pair.hub, true).await;
 }
 
 /// Runs a listener until `killed`, then drops its runtime. Behind a cut relay, that is what kill -9 looks like.
@@ -290,7 +205,7 @@ fn doomed_hub(listening: oneshot::Sender<SocketAddr>, killed: oneshot::Receiver<
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
         let endpoint = Endpoint::bind(&key(HUB), Some(ANY_PORT)).unwrap();
         listening.send(endpoint.local_addr()).unwrap();
-        let side = Side::accept(&endpoint).await.unwrap();
+        let side = accept(&endpoint).await.unwrap();
         killed.await.unwrap();
         side.connection.remote()
     })
@@ -304,7 +219,7 @@ async fn a_restarted_listener_is_noticed_on_sending_or_when_it_knocks() {
         let address = address.await.unwrap();
         let relay = Relay::start(address);
         let edge_endpoint = Endpoint::bind(&key(EDGE), None).unwrap();
-        let mut edge = Side::dial(&edge_endpoint, &relay.addr().to_string()).await.unwrap();
+        let mut edge = dial(&edge_endpoint, &relay.addr().to_string()).await.unwrap();
         settled_bytes(&relay).await;
 
         relay.cut();
@@ -314,7 +229,7 @@ async fn a_restarted_listener_is_noticed_on_sending_or_when_it_knocks() {
         sleep(Duration::from_millis(200)).await;
         relay.heal();
         if knock {
-            hub_endpoint.knock(last_seen);
+            hub_endpoint.knock(&[last_seen]).await;
         } else {
             edge.writer.send(&[pattern(1)]).await.unwrap();
         }
@@ -434,46 +349,4 @@ async fn a_lossy_link_delivers_everything() {
         pair.swap(30_000, 30_000).await.unwrap();
     };
     soon(lossy).await;
-}
-
-#[tokio::test]
-#[ignore = "takes ten minutes"]
-async fn measure_long_cuts() {
-    join_all([1, 2, 3, 4, 6, 10, 30, 44, 60, 120, 300, 580].map(async |seconds| {
-        let cases = WAITING_BYTES.map(|(up, down)| recovery(Duration::from_secs(seconds), up, down));
-        println!("after a cut of {seconds} s: {:.1?}", join_all(cases).await);
-    }))
-    .await;
-}
-
-#[tokio::test]
-#[ignore = "takes five minutes"]
-async fn measure_idle_cost() {
-    let (relay, mut pair) = Pair::trusted(CELLULAR).await;
-    settled_bytes(&relay).await;
-    let remote = pair.hub.connection.remote();
-    relay.reset_count();
-    sleep(Duration::from_secs(270)).await;
-    let hourly = relay.bytes() * 3600 / 270;
-    println!("idle: {hourly} B an hour");
-    assert!(hourly <= 20_000);
-    soon(pair.swap(0, 10)).await.unwrap();
-    assert_eq!(pair.hub.connection.remote(), remote, "the NAT forgot");
-}
-
-#[tokio::test]
-#[ignore = "takes five minutes"]
-async fn measure_slow_links() {
-    let thin = Shape { delay: Duration::ZERO, loss: 0.0, ..WORST };
-    // The relay's seed is fixed, so different rates of loss give different runs.
-    let lossy = [0.18, 0.19, 0.2, 0.21, 0.22, 0.25].map(|loss| Shape { loss, ..WORST });
-    join_all([thin, Shape { loss: 0.0, ..WORST }].into_iter().chain(lossy).map(async |shape| {
-        let start = Instant::now();
-        let (relay, mut pair) = Pair::trusted(shape).await;
-        let (greeted, handshake) = (start.elapsed(), relay.bytes());
-        pair.swap(120_000, 0).await.unwrap();
-        let (took, bytes) = (start.elapsed() - greeted, relay.bytes() - handshake);
-        println!("{shape:?}: greeted in {greeted:.1?}, {handshake} B; 120 kB in {took:.0?}, {bytes} B");
-    }))
-    .await;
 }

@@ -2,6 +2,7 @@
 
 mod agent_health;
 mod approvals;
+mod bad_links;
 mod clocks;
 mod commands;
 mod crashes;
@@ -15,3 +16,6 @@ mod outages;
 mod relay;
 mod runner;
 mod steering;
+mod trials;
+mod uplinks;
+mod virtual_net;

@@ -1,9 +1,10 @@
 //! A UDP relay on loopback that plays a bad link: delay, loss, a rate, an off switch and a byte count.
 //!
 //! It is always a 1,280-byte tunnel behind a NAT that forgets after 30 s, so every test crosses both.
+//! TCP on the same port gets through only once UDP has been blocked, and is neither shaped nor counted.
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{self, JoinHandle};
@@ -13,8 +14,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 const HEADER_BYTES: usize = 28;
-const MTU_BYTES: usize = 1280;
-const NAT_MEMORY: Duration = Duration::from_secs(30);
+pub const MTU_BYTES: usize = 1280;
+pub const NAT_MEMORY: Duration = Duration::from_secs(30);
 /// A modem's buffer in each direction, when there is a rate. What does not fit is dropped.
 const QUEUE_BYTES: f64 = 65536.0;
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;
@@ -31,6 +32,29 @@ pub struct Shape {
     pub bits_per_second: Option<u64>,
 }
 
+impl Shape {
+    /// Puts a packet on a line, and says when it arrives, unless it is dropped or lost.
+    pub fn carry(
+        &self,
+        now: Instant,
+        bytes: usize,
+        busy_until: &mut Instant,
+        random: &mut StdRng,
+    ) -> Option<Instant> {
+        let mut sent = now;
+        if let Some(rate) = self.bits_per_second {
+            let time_for = |bytes: f64| Duration::from_secs_f64(bytes * 8.0 / rate as f64);
+            if *busy_until > now + time_for(QUEUE_BYTES) {
+                return None;
+            }
+            sent = now.max(*busy_until) + time_for(bytes as f64);
+            *busy_until = sent;
+        }
+        // A lost packet has still taken its time on the line.
+        (!random.random_bool(self.loss)).then(|| sent + self.delay)
+    }
+}
+
 pub struct Relay {
     addr: SocketAddr,
     link: Link,
@@ -41,13 +65,20 @@ impl Relay {
     /// Forwards to `to`, which must be on IPv4 loopback.
     pub fn start(to: SocketAddr) -> Self {
         assert!(to.is_ipv4() && to.ip().is_loopback(), "the relay serves IPv4 loopback only, not {to}");
-        let socket = bind(Ipv4Addr::LOCALHOST);
+        let (socket, listener) = loop {
+            let socket = bind(Ipv4Addr::LOCALHOST);
+            if let Ok(listener) = TcpListener::bind(socket.local_addr().unwrap()) {
+                break (socket, listener);
+            }
+        };
         let addr = socket.local_addr().unwrap();
         let (up, up_queue) = Lane::new(1);
         let (down, down_queue) = Lane::new(2);
         let link = Link(Arc::new(Mutex::new(State {
             shape: Shape::default(),
             cut: false,
+            udp_blocked: false,
+            passes_tcp: false,
             stopped: false,
             bytes: 0,
             lanes: [up, down],
@@ -58,6 +89,10 @@ impl Relay {
             let link = link.clone();
             thread::spawn(move || link.deliver(&queue));
         }
+        thread::spawn({
+            let link = link.clone();
+            move || link.serve_tcp(&listener, to)
+        });
         let front = thread::spawn({
             let link = link.clone();
             move || link.serve_clients(&socket, to)
@@ -77,6 +112,12 @@ impl Relay {
 
     pub fn heal(&self) {
         self.link.state().cut = false;
+    }
+
+    pub fn block_udp(&self, blocked: bool) {
+        let mut state = self.link.state();
+        state.udp_blocked = blocked;
+        state.passes_tcp |= blocked;
     }
 
     pub fn set(&self, shape: Shape) {
@@ -114,6 +155,8 @@ struct Link(Arc<Mutex<State>>);
 struct State {
     shape: Shape,
     cut: bool,
+    udp_blocked: bool,
+    passes_tcp: bool,
     stopped: bool,
     bytes: u64,
     lanes: [Lane; 2],
@@ -127,8 +170,8 @@ struct Mapping {
     last_outbound: Instant,
 }
 
-#[derive(Clone, Copy)]
-enum Direction {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
     Up,
     Down,
 }
@@ -156,24 +199,12 @@ struct Packet {
 impl State {
     fn carry(&mut self, direction: Direction, via: Arc<UdpSocket>, to: SocketAddr, payload: &[u8]) {
         let bytes = payload.len() + HEADER_BYTES;
-        if self.cut || bytes > MTU_BYTES {
+        if self.cut || self.udp_blocked || bytes > MTU_BYTES {
             return;
         }
         let lane = &mut self.lanes[direction as usize];
-        let now = Instant::now();
-        let mut sent = now;
-        if let Some(rate) = self.shape.bits_per_second {
-            let time_for = |bytes: f64| Duration::from_secs_f64(bytes * 8.0 / rate as f64);
-            if lane.busy_until > now + time_for(QUEUE_BYTES) {
-                return;
-            }
-            sent = lane.busy_until.max(now) + time_for(bytes as f64);
-            lane.busy_until = sent;
-        }
-        // A lost packet has still taken its time on the line.
-        if !lane.random.random_bool(self.shape.loss) {
-            let _ =
-                lane.queue.send(Packet { due: sent + self.shape.delay, via, to, payload: payload.to_vec() });
+        if let Some(due) = self.shape.carry(Instant::now(), bytes, &mut lane.busy_until, &mut lane.random) {
+            let _ = lane.queue.send(Packet { due, via, to, payload: payload.to_vec() });
         }
     }
 }
@@ -203,6 +234,24 @@ impl Link {
             mapping.last_outbound = Instant::now();
             let via = mapping.socket.clone();
             state.carry(Direction::Up, via, server, &buffer[..length]);
+        }
+    }
+
+    fn serve_tcp(&self, listener: &TcpListener, server: SocketAddr) {
+        socket2::SockRef::from(listener).set_read_timeout(Some(STOP_CHECK)).unwrap();
+        while !self.state().stopped {
+            let Some((client, _)) = listener.accept().ok().filter(|_| self.state().passes_tcp) else {
+                continue;
+            };
+            let Ok(server) = TcpStream::connect(server) else { continue };
+            let (client, server) = (Arc::new(client), Arc::new(server));
+            for (from, to) in [(client.clone(), server.clone()), (server, client)] {
+                thread::spawn(move || {
+                    let _ = (from.set_read_timeout(None), to.set_nodelay(true));
+                    let _ = std::io::copy(&mut &*from, &mut &*to);
+                    to.shutdown(Shutdown::Both)
+                });
+            }
         }
     }
 

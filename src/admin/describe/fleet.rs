@@ -24,6 +24,7 @@ impl Sight<'_> {
             pid: std::process::id(),
             voters: Vec::new(),
             peers: peers.collect(),
+            uplinks: Vec::new(),
             alarms: self.node.alarms(),
             jobs: self.node.jobs(),
             unfinished_runs: self.unfinished().len(),
