@@ -1,20 +1,22 @@
 //! The actor behind the admin socket. Only the folder's owner can open that, so whoever asks is an admin.
 
 use std::os::unix::net::UnixListener;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, WrapFuture};
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
-use super::evaluator::{Evaluator, FromAdmin, LinkTo};
-use super::logs::Logs;
-use super::peer::FetchLog;
+use super::cargo::Hold;
+use super::evaluator::FromAdmin;
+use super::logs;
+use super::shared::Shared;
 use super::switchboard::{CompleteStatus, Summon, Switchboard};
-use super::watchdog::{Check, Guard, Lifeline};
+use super::watchdog::{Check, Guard};
 use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
 use crate::engine::Refusal;
-use crate::model::id::PublicKey;
+use crate::model::frame::LogAsk;
 use crate::runner::framing;
 
 /// After an error in `accept`, such as having no descriptor left.
@@ -22,33 +24,21 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Admin {
     listener: Option<UnixListener>,
-    desk: Desk,
+    shared: Arc<Shared>,
+    switchboard: Option<Addr<Switchboard>>,
     _guard: Guard,
 }
 
-/// What each connection needs.
-#[derive(Clone)]
+/// One client's connection.
 struct Desk {
-    evaluator: Addr<Evaluator>,
+    shared: Arc<Shared>,
     switchboard: Option<Addr<Switchboard>>,
-    logs: Logs,
-    me: PublicKey,
+    hold: Hold,
 }
 
 impl Admin {
-    pub fn new(
-        listener: UnixListener,
-        evaluator: Addr<Evaluator>,
-        switchboard: Option<Addr<Switchboard>>,
-        logs: Logs,
-        me: PublicKey,
-        lifeline: &Lifeline,
-    ) -> Self {
-        Self {
-            listener: Some(listener),
-            desk: Desk { evaluator, switchboard, logs, me },
-            _guard: lifeline.guard("admin actor"),
-        }
+    pub fn new(listener: UnixListener, shared: Arc<Shared>, switchboard: Option<Addr<Switchboard>>) -> Self {
+        Self { listener: Some(listener), _guard: shared.lifeline.guard("admin actor"), shared, switchboard }
     }
 }
 
@@ -56,14 +46,24 @@ impl Actor for Admin {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let (Some(listener), desk) = (self.listener.take(), self.desk.clone()) else { return };
+        let (Some(listener), shared) = (self.listener.take(), Arc::clone(&self.shared)) else { return };
+        let switchboard = self.switchboard.clone();
         let listener =
             listener.set_nonblocking(true).and_then(|()| tokio::net::UnixListener::from_std(listener));
         let listener = listener.expect("a new socket can be polled");
         let accept = async move {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => drop(actix::spawn(desk.clone().serve(stream))),
+                    Ok((stream, _)) => {
+                        actix::spawn(
+                            Desk {
+                                shared: Arc::clone(&shared),
+                                switchboard: switchboard.clone(),
+                                hold: Hold::default(),
+                            }
+                            .serve(stream),
+                        );
+                    }
                     Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 }
             }
@@ -80,7 +80,7 @@ impl Handler<Check> for Admin {
 
 impl Desk {
     /// One request at a time, so a client has at most one message in the evaluator's mailbox.
-    async fn serve(self, stream: UnixStream) {
+    async fn serve(mut self, stream: UnixStream) {
         let (mut reader, mut writer) = framing::frames(stream, MESSAGE_BYTES);
         loop {
             let answer = match reader.recv::<Request>().await {
@@ -107,14 +107,23 @@ impl Desk {
     }
 
     /// `None` if the evaluator is gone, in which case the process is about to end too.
-    async fn answer(&self, request: Request) -> Option<Answer> {
-        match request {
-            Request::Ping(_) => Some(Ok(m::Ping::reply(()))),
-            Request::ReadLog(read) => {
-                Some(self.read_log(read).await.map(|bytes| m::ReadLog::reply(bytes.map(Content))))
+    async fn answer(&mut self, request: Request) -> Option<Answer> {
+        let outcome = match request {
+            Request::Ping(_) => Ok(m::Ping::reply(())),
+            Request::ReadLog(m::ReadLog { owner, job, offset }) => {
+                let bytes = logs::fetch(&self.shared, LogAsk { owner, job, offset, via: Vec::new() }).await;
+                bytes.map(|bytes| m::ReadLog::reply(bytes.map(Content)))
             }
-            request => self.evaluate(request).await,
-        }
+            request if Hold::takes(&request) => {
+                let (shared, mut hold) = (Arc::clone(&self.shared), std::mem::take(&mut self.hold));
+                let outcome;
+                (outcome, self.hold) =
+                    tokio::task::spawn_blocking(move || (hold.answer(&shared, request), hold)).await.ok()?;
+                outcome
+            }
+            request => return self.evaluate(request).await,
+        };
+        Some(outcome.map_err(Refusal::from))
     }
 
     async fn evaluate(&self, request: Request) -> Option<Answer> {
@@ -125,25 +134,12 @@ impl Desk {
             _ => Vec::new(),
         };
         let (to, answer) = oneshot::channel();
-        self.evaluator.do_send(FromAdmin(request, to));
+        self.shared.evaluator.do_send(FromAdmin(request, to));
         match (answer.await.ok()?, &self.switchboard) {
             (Ok(Reply::Status(status)), Some(switchboard)) => {
                 Some(Ok(Reply::Status(switchboard.send(CompleteStatus(status)).await.ok()?)))
             }
             (answer, _) => Some(answer),
         }
-    }
-
-    async fn read_log(&self, m::ReadLog { owner, job, offset }: m::ReadLog) -> Answer<Option<Vec<u8>>> {
-        if owner == self.me {
-            let read = self.logs.read(job, offset).await;
-            return read
-                .map(Some)
-                .map_err(|error| Refusal::new(format!("cannot read the job's output: {error}")));
-        }
-        let Ok(Some(peer)) = self.evaluator.send(LinkTo(owner)).await else { return Ok(None) };
-        let (reply, bytes) = oneshot::channel();
-        peer.do_send(FetchLog { job, offset, reply });
-        Ok(bytes.await.ok().flatten().map(Vec::from))
     }
 }

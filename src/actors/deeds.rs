@@ -5,20 +5,21 @@ use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use actix::Addr;
 use anyhow::Context;
 
-use super::evaluator::{Evaluator, FromRunner};
+use super::evaluator::FromRunner;
 use super::peer::{Peer, ToPeer};
-use super::watchdog::{Guard, Lifeline};
+use super::shared::Shared;
+use super::watchdog::Guard;
 use crate::engine::effect::{JobEffect, PeerEffect};
 use crate::model::definition::File;
-use crate::model::id::RunId;
+use crate::model::id::{Hash, RunId};
 use crate::model::job::{Exit, Job, JobResult};
+use crate::runner::Sender;
 use crate::runner::protocol::ToRunner;
-use crate::runner::{Folder, Sender};
-use crate::store::Reader;
 
 /// Past this, the runs whose files are in place are forgotten, and looked at again when next needed.
 const DELIVERIES_REMEMBERED: usize = 1024;
@@ -28,6 +29,7 @@ pub enum Deed {
     Attach(Sender),
     Job(JobEffect),
     Runner(ToRunner),
+    DropArtifact(Hash),
     Peer(Addr<Peer>, PeerEffect),
     /// Sends a reply, or drops what others wait for.
     Then(Box<dyn FnOnce() + Send>),
@@ -40,24 +42,16 @@ impl Deed {
 }
 
 pub struct Doer {
-    folder: Folder,
-    reader: Reader,
-    evaluator: Addr<Evaluator>,
+    shared: Arc<Shared>,
     runner: Option<Sender>,
     delivered: BTreeSet<RunId>,
     _guard: Guard,
 }
 
 impl Doer {
-    pub fn new(folder: Folder, reader: Reader, evaluator: Addr<Evaluator>, lifeline: &Lifeline) -> Self {
-        Self {
-            folder,
-            reader,
-            evaluator,
-            runner: None,
-            delivered: BTreeSet::new(),
-            _guard: lifeline.guard("journal's thread"),
-        }
+    pub fn new(shared: Arc<Shared>) -> Self {
+        let guard = shared.lifeline.guard("journal's thread");
+        Self { shared, runner: None, delivered: BTreeSet::new(), _guard: guard }
     }
 
     /// The runner hears first, and in one write.
@@ -69,7 +63,16 @@ impl Doer {
                     self.send(&mut messages);
                     self.runner = Some(sender);
                 }
-                Deed::Job(JobEffect::Launch { job, files }) => messages.extend(self.prepare(job, &files)),
+                Deed::Job(JobEffect::Launch { job, files, artifacts }) => {
+                    match self.prepare(&job, &files, &artifacts) {
+                        Ok(()) => messages.push(ToRunner::Spawn(job)),
+                        Err(error) => {
+                            let result = JobResult::bare(job.id, Exit::NotStarted(format!("{error:#}")));
+                            self.shared.evaluator.do_send(FromRunner::Ended(vec![result]));
+                        }
+                    }
+                }
+                Deed::DropArtifact(content) => self.shared.depot.remove(&content),
                 Deed::Job(JobEffect::Stop(job)) => messages.push(ToRunner::Stop(job)),
                 Deed::Job(JobEffect::Forget(job)) => messages.push(ToRunner::Forget(job)),
                 Deed::Runner(message) => messages.push(message),
@@ -81,7 +84,7 @@ impl Doer {
             match deed {
                 Deed::Peer(peer, effect) => peer.do_send(ToPeer(effect)),
                 Deed::Then(action) => action(),
-                Deed::Attach(_) | Deed::Job(_) | Deed::Runner(_) => {}
+                Deed::Attach(_) | Deed::Job(_) | Deed::Runner(_) | Deed::DropArtifact(_) => {}
             }
         }
     }
@@ -93,23 +96,21 @@ impl Doer {
         messages.clear();
     }
 
-    fn prepare(&mut self, job: Job, files: &[File]) -> Option<ToRunner> {
+    fn prepare(&mut self, job: &Job, files: &[File], artifacts: &[Hash]) -> anyhow::Result<()> {
+        for content in artifacts {
+            let opened = self.shared.or_lost(*content, self.shared.depot.open(content));
+            opened.context("an artifact has to be fetched again")?;
+        }
         let run = job.id.run;
         if !files.is_empty() && !self.delivered.contains(&run) {
-            let work = self.folder.work(run);
-            if let Err(error) = files.iter().try_for_each(|file| self.deliver(&work, file)) {
-                self.evaluator.do_send(FromRunner::Ended(vec![JobResult::bare(
-                    job.id,
-                    Exit::NotStarted(format!("{error:#}")),
-                )]));
-                return None;
-            }
+            let work = self.shared.jobs.work(run);
+            files.iter().try_for_each(|file| self.deliver(&work, file))?;
             if self.delivered.len() >= DELIVERIES_REMEMBERED {
                 self.delivered.clear();
             }
             self.delivered.insert(run);
         }
-        Some(ToRunner::Spawn(job))
+        Ok(())
     }
 
     /// A file that is there is whole, even after a power cut. It is left alone, since a step may have changed it.
@@ -122,7 +123,7 @@ impl Doer {
             let folder = path.parent().unwrap_or(work);
             fs::create_dir_all(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&self.reader.blob(&file.content)?.context("it is not in the journal")?)?;
+            draft.write_all(&self.shared.reader.blob(&file.content)?.context("it is not in the journal")?)?;
             draft.as_file().set_permissions(Permissions::from_mode(if file.executable {
                 0o755
             } else {

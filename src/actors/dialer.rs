@@ -9,7 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::greeting::{self, Greeted};
-use super::peer::Shared;
+use super::shared::Shared;
 use super::switchboard::{Arrived, Redialed, Switchboard, TurnFor};
 use crate::link::{Connection, Endpoint, Route};
 use crate::model::allowance::Allowance;

@@ -1,11 +1,10 @@
 //! The actor that owns the engine. For each message it calls the engine, and hands the batch to the journal.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, Message, SpawnHandle};
-use bytes::Bytes;
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 
 use super::deeds::Deed;
 use super::peer::Peer;
@@ -14,19 +13,21 @@ use super::syncs::Syncs;
 use super::watchdog::{Check, Guard, Lifeline};
 use crate::admin::messages::{self as m, Answer, Message as _, Mishap, Request};
 use crate::admin::{Awaited, Contacts, Response, Sight, respond};
-use crate::engine::effect::{Effect, PeerId};
+use crate::engine::effect::{Effect, Gap, PeerId};
+use crate::engine::replication::Direction;
 use crate::engine::replication::checkpoint::Verified;
 use crate::engine::supervision::Attached;
 use crate::engine::{Node, Refusal, Settings};
+use crate::model::allowance::Allowance;
 use crate::model::frame::Frame;
 use crate::model::grant::{Credential, Grant};
-use crate::model::id::{Hash, PublicKey, RunnerId};
+use crate::model::id::{PublicKey, RunnerId};
 use crate::model::job::{JobId, JobResult};
 use crate::model::time::{Now, Period, SteadyTime};
 use crate::model::token::Token;
 use crate::runner::protocol::ToRunner;
 use crate::runner::{Sender, system};
-use crate::store::Committer;
+use crate::store::{Committer, Reader, Sieve};
 
 /// How long changes gather before they are saved to sled. The journal has them already.
 const SAVE_AFTER: Period = Period::seconds(3);
@@ -39,6 +40,8 @@ pub struct Setup {
     /// The boot clock and the steady clock as the agent started.
     pub started: (Period, SteadyTime),
     pub provokable: bool,
+    pub reader: Reader,
+    pub janitor: Arc<Notify>,
     pub switchboard: Option<Addr<Switchboard>>,
 }
 
@@ -57,6 +60,7 @@ pub struct Evaluator {
     links: BTreeMap<PeerId, Link>,
     contacts: Contacts,
     mates: Vec<String>,
+    members_seen: Option<u64>,
     awaited: Vec<(Awaited, oneshot::Sender<Answer>)>,
     syncs: Syncs,
     attached: bool,
@@ -79,6 +83,7 @@ impl Evaluator {
             links: BTreeMap::new(),
             contacts: Contacts::new(),
             mates: Vec::new(),
+            members_seen: None,
             awaited: Vec::new(),
             syncs: Syncs::default(),
             attached: false,
@@ -103,6 +108,7 @@ impl Evaluator {
     fn turn(&mut self, context: &mut Context<Self>, input: impl FnOnce(&mut Self)) {
         let now = self.now();
         self.node.set_time(now);
+        self.node.handle_journal_size(self.setup.reader.journal_bytes());
         input(self);
         let batch = self.node.poll();
         for effect in batch.effects {
@@ -112,9 +118,12 @@ impl Evaluator {
                     self.deeds.extend(self.links.get(&id).map(|link| Deed::Peer(link.actor.clone(), effect)))
                 }
                 Effect::Synced { peer, ticket } => self.syncs.note_synced(peer, ticket),
+                Effect::DropArtifact(content) => self.deeds.push(Deed::DropArtifact(content)),
+                Effect::Tidy => self.setup.janitor.notify_one(),
             }
         }
         self.answer_those_waiting(now.steady);
+        self.look_for_mates();
         let deeds = std::mem::take(&mut self.deeds);
         if let Some(committer) =
             self.committer.as_ref().filter(|_| !batch.entries.is_empty() || !deeds.is_empty())
@@ -163,7 +172,8 @@ impl Evaluator {
 
     fn save(&mut self) {
         if let Some(committer) = &self.committer {
-            committer.save(self.node.pieces());
+            committer
+                .save(self.node.pieces(), self.node.sieve().map(|sieve| Box::new(sieve) as Box<dyn Sieve>));
         }
     }
 
@@ -201,6 +211,9 @@ impl Evaluator {
     /// The nodes of a site find each other by their advertised addresses.
     fn look_for_mates(&mut self) {
         let known = self.node.known();
+        if self.members_seen.replace(known.members.revision()) == Some(known.members.revision()) {
+            return;
+        }
         let mates = known
             .members
             .iter()
@@ -288,7 +301,7 @@ impl Actor for Evaluator {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.turn(context, Self::look_for_mates);
+        self.turn(context, |_| {});
     }
 }
 
@@ -311,14 +324,23 @@ pub enum FromRunner {
 pub struct LastRunner;
 
 pub enum PeerEvent {
-    Connected(Addr<Peer>, Grant),
+    Connected(Addr<Peer>, Grant, Direction, Allowance),
     Answering(bool),
+    Allowance(Allowance),
     Disconnected,
+    Heard(Vec<Heard>),
+    Sent(Gap, u64),
+}
+
+pub enum Heard {
     Frame(Frame),
     Span(Verified),
-    Blob(Hash, Bytes),
-    Sent(u64),
 }
+
+/// A call on the engine, and what is to happen once it is durable.
+#[derive(Message)]
+#[rtype(result = "()")]
+pub struct Call(pub Box<dyn FnOnce(&mut Node) -> Deed + Send>);
 
 /// The permit is given back once the event is durable, which bounds what one peer can have waiting.
 #[derive(Message)]
@@ -339,10 +361,10 @@ pub struct Join {
     pub reply: oneshot::Sender<Result<Credential, Refusal>>,
 }
 
-/// A connection to this node that is answering.
+/// The peers to ask for this node's job output, apart from those listed.
 #[derive(Message)]
-#[rtype(result = "Option<Addr<Peer>>")]
-pub struct LinkTo(pub PublicKey);
+#[rtype(result = "Vec<(PublicKey, Addr<Peer>)>")]
+pub struct WaysTo(pub PublicKey, pub Vec<PublicKey>);
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -403,8 +425,9 @@ impl Handler<FromPeer> for Evaluator {
         self.turn(context, |this| {
             this.deeds.extend(permit.map(|permit| Deed::then(move || drop(permit))));
             match event {
-                PeerEvent::Connected(actor, grant) => {
-                    this.node.handle_connected(id, grant.clone());
+                PeerEvent::Connected(actor, grant, direction, allowance) => {
+                    this.node.handle_connected(id, grant.clone(), direction);
+                    this.node.handle_allowance(id, allowance);
                     this.syncs.offer(id, &grant.seat.name, &mut this.node);
                     let key = grant.key;
                     this.links.insert(id, Link { actor, grant, answering: true });
@@ -413,6 +436,7 @@ impl Handler<FromPeer> for Evaluator {
                 PeerEvent::Answering(answering) => {
                     let Some(link) = this.links.get_mut(&id) else { return };
                     link.answering = answering;
+                    this.node.handle_answering(id, answering);
                     let key = link.grant.key;
                     this.links_changed(key);
                 }
@@ -420,13 +444,16 @@ impl Handler<FromPeer> for Evaluator {
                     this.node.handle_disconnected(id);
                     this.links.remove(&id).into_iter().for_each(|link| this.links_changed(link.grant.key));
                 }
-                PeerEvent::Frame(frame) => this.node.handle_frame(id, frame),
-                PeerEvent::Span(span) => {
-                    this.node.handle_span(id, span);
-                    this.look_for_mates();
+                PeerEvent::Allowance(allowance) => this.node.handle_allowance(id, allowance),
+                PeerEvent::Heard(heard) => {
+                    for heard in heard {
+                        match heard {
+                            Heard::Frame(frame) => this.node.handle_frame(id, frame),
+                            Heard::Span(span) => this.node.handle_span(id, span),
+                        }
+                    }
                 }
-                PeerEvent::Blob(hash, bytes) => this.node.handle_blob(id, hash, bytes),
-                PeerEvent::Sent(reached) => this.node.handle_sent(id, reached),
+                PeerEvent::Sent(gap, reached) => this.node.handle_sent(id, &gap, reached),
             }
         });
     }
@@ -451,14 +478,20 @@ impl Handler<Join> for Evaluator {
     }
 }
 
-impl Handler<LinkTo> for Evaluator {
-    type Result = Option<Addr<Peer>>;
+impl Handler<WaysTo> for Evaluator {
+    type Result = Vec<(PublicKey, Addr<Peer>)>;
 
-    fn handle(&mut self, LinkTo(key): LinkTo, _: &mut Context<Self>) -> Option<Addr<Peer>> {
-        self.links
-            .values()
-            .find(|link| link.grant.key == key && link.answering)
-            .map(|link| link.actor.clone())
+    fn handle(&mut self, WaysTo(owner, via): WaysTo, _: &mut Context<Self>) -> Self::Result {
+        let links = self.node.ways_to(&owner, &via).into_iter().filter_map(|id| self.links.get(&id));
+        links.map(|link| (link.grant.key, link.actor.clone())).collect()
+    }
+}
+
+impl Handler<Call> for Evaluator {
+    type Result = ();
+
+    fn handle(&mut self, Call(call): Call, context: &mut Context<Self>) {
+        self.turn(context, |this| this.deeds.push(call(&mut this.node)));
     }
 }
 

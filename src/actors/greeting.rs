@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::evaluator::Join;
-use super::peer::Shared;
+use super::shared::Shared;
 use crate::engine::Refusal;
 use crate::home::Keys;
 use crate::link::network::{Kernel, Network};

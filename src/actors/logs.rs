@@ -1,35 +1,56 @@
-//! Reads what this node's jobs have printed, a piece at a time.
+//! Reads what jobs have printed, a piece at a time: here, through peers, or from the copy that a bundle brought.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
 
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use super::evaluator::WaysTo;
+use super::peer::FetchLog;
+use super::pieces::unpack;
+use super::shared::Shared;
+use crate::model::frame::{LogAsk, PIECE_BYTES};
+use crate::model::id::PublicKey;
 use crate::model::job::JobId;
-use crate::runner::Folder;
 
-const PIECE_BYTES: u64 = 256 * 1024;
+/// A question is not passed on once it has come through, or been put to, this many nodes.
+const NODES_ASKED: usize = 64;
 
-#[derive(Clone)]
-pub struct Logs {
-    folder: Folder,
+/// Empty at the end. `None` if there is no such file.
+pub fn read(path: &Path, offset: u64) -> io::Result<Option<Vec<u8>>> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened?,
+    };
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(PIECE_BYTES as u64).read_to_end(&mut bytes)?;
+    Ok(Some(bytes))
 }
 
-impl Logs {
-    pub fn new(folder: Folder) -> Self {
-        Self { folder }
+impl Shared {
+    pub fn log_path(&self, owner: &PublicKey, job: JobId) -> PathBuf {
+        if *owner == self.identity.grant.key { self.jobs.log(job) } else { self.jobs.copied_log(owner, job) }
     }
+}
 
-    /// Empty at the end, and for a job that has printed nothing.
-    pub async fn read(&self, job: JobId, offset: u64) -> io::Result<Vec<u8>> {
-        let path = self.folder.log(job);
-        let read = move || {
-            let mut bytes = Vec::new();
-            let mut file = match std::fs::File::open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(bytes),
-                opened => opened?,
-            };
-            file.seek(SeekFrom::Start(offset))?;
-            file.take(PIECE_BYTES).read_to_end(&mut bytes)?;
-            Ok(bytes)
-        };
-        tokio::task::spawn_blocking(read).await?
+/// Empty at the end, and for a job that has printed nothing. `None` if it cannot be had now.
+pub async fn fetch(shared: &Shared, mut ask: LogAsk) -> anyhow::Result<Option<Vec<u8>>> {
+    let (own, path, offset) =
+        (ask.owner == shared.identity.grant.key, shared.log_path(&ask.owner, ask.job), ask.offset);
+    if !own && ask.via.len() < NODES_ASKED {
+        let ways = shared.evaluator.send(WaysTo(ask.owner, ask.via.clone())).await?;
+        // Each of them is tried from here, so none need try another.
+        ask.via.extend(ways.iter().map(|(key, _)| *key));
+        for (_, peer) in ways {
+            let (reply, answer) = oneshot::channel();
+            peer.do_send(FetchLog(ask.clone(), reply));
+            if let Ok(Some(packed)) = answer.await {
+                return unpack(&packed).map(Some);
+            }
+        }
     }
+    Ok(spawn_blocking(move || read(&path, offset)).await??.or(own.then(Vec::new)))
 }

@@ -6,39 +6,50 @@
 
 mod admin;
 mod budget;
+mod bundles;
+mod cargo;
 mod deeds;
 mod dialer;
+mod downloads;
 mod evaluator;
 pub mod greeting;
+mod janitor;
 mod logs;
 mod peer;
+mod pieces;
 mod remotes;
+mod shared;
 mod shelf;
 mod supervisor;
 mod switchboard;
 mod syncs;
 mod uplink;
+mod uploads;
 mod watchdog;
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use actix::{Actor, Addr, Arbiter, Context, System};
 use anyhow::Context as _;
+use bytesize::ByteSize;
 
 use self::admin::Admin;
 use self::deeds::Doer;
 use self::evaluator::Evaluator;
+use self::shared::Shared;
 use self::supervisor::Supervisor;
 use self::switchboard::Switchboard;
 pub use self::watchdog::{Ending, Lifeline};
+use crate::engine::pruning::Retention;
 use crate::engine::{Node, Settings, Start};
 use crate::home::{Config, Home};
 use crate::link::Endpoint;
 use crate::model::grant::Identity;
 use crate::model::id::Incarnation;
 use crate::runner::{socket, system};
+use crate::store::depot::Depot;
 use crate::store::{self, Maker};
 
 /// With this set, an agent obeys `Provoke`.
@@ -150,8 +161,15 @@ impl Launch {
         let addresses =
             endpoint.as_ref().map(|endpoint| config.addresses(endpoint.local_addr())).unwrap_or_default();
         let poison = std::env::var(POISON_VARIABLE).ok().map(String::into_bytes);
-        let settings =
-            Settings { slots: config.slots.get(), version: crate::VERSION.to_owned(), addresses, poison };
+        let depot = Depot::new(home.path());
+        let settings = Settings {
+            slots: config.slots.get(),
+            version: crate::VERSION.to_owned(),
+            addresses,
+            retention: (mode == Mode::Fleet).then(|| retention(&config, &identity)),
+            artifact_folder: depot.folder().to_string_lossy().into_owned(),
+            poison,
+        };
         let boot = system::boot_id()?;
         let (mut node, reader, writer) =
             store::open(home.path(), &Maker { boot, program: program() }, |reader| {
@@ -168,6 +186,8 @@ impl Launch {
             uptime,
             wall: system::wall_clock(),
         });
+        depot.tidy();
+        depot.held().into_iter().for_each(|content| node.handle_artifact(content));
         if mode == Mode::WindingUp {
             node.handle_suspend();
         }
@@ -175,20 +195,21 @@ impl Launch {
         let context = Context::<Evaluator>::new();
         let evaluator = actix::AsyncContext::address(&context);
         let supervisor = Supervisor::new(home.jobs(), &config, mode, evaluator.clone(), &lifeline);
-        let mut doer = Doer::new(home.jobs(), reader.clone(), evaluator.clone(), &lifeline);
+        let shared = Arc::new(Shared {
+            identity: identity.clone(),
+            reader: reader.clone(),
+            depot,
+            jobs: home.jobs(),
+            evaluator: evaluator.clone(),
+            lifeline: lifeline.clone(),
+        });
+        let (mut doer, janitor) = (Doer::new(Arc::clone(&shared)), Arc::default());
+        outer.spawn(janitor::work(Arc::clone(&shared), Arc::clone(&janitor)));
         let failed = lifeline.clone();
         let committer = writer
             .start(move |deeds| doer.carry_out(deeds), move |error| failed.end(Ending::Store(error)))?;
-        let logs = logs::Logs::new(home.jobs());
         let switchboard = endpoint.map(|endpoint| {
-            let shared = peer::Shared {
-                identity: identity.clone(),
-                reader,
-                logs: logs.clone(),
-                evaluator: evaluator.clone(),
-                lifeline: lifeline.clone(),
-            };
-            let (uplinks, home) = (config.uplinks.clone(), home.clone());
+            let (uplinks, home, shared) = (config.uplinks.clone(), home.clone(), Arc::clone(&shared));
             Switchboard::start_in_arbiter(&outer.handle(), move |context| {
                 Switchboard::new(endpoint, shared, uplinks, &home, boot, context)
             })
@@ -199,6 +220,8 @@ impl Launch {
             settings,
             started: (uptime, steady),
             provokable,
+            reader,
+            janitor,
             switchboard: switchboard.clone(),
         };
         context.run(Evaluator::new(node, committer, setup, &lifeline));
@@ -206,9 +229,18 @@ impl Launch {
 
         let listener = socket::listen(&home.socket())
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
-        let admin =
-            Admin::new(listener, evaluator.clone(), switchboard.clone(), logs, identity.grant.key, &lifeline);
+        let admin = Admin::new(listener, shared, switchboard.clone());
         Ok((evaluator, Admin::start_in_arbiter(&outer.handle(), |_| admin), switchboard))
+    }
+}
+
+fn retention(config: &Config, identity: &Identity) -> Retention {
+    let quota = config.quota.unwrap_or(ByteSize::gib(if identity.grant.seat.is_hub() { 32 } else { 2 }));
+    Retention {
+        keep_for: config.keep,
+        runs: config.keep_runs,
+        assignments: config.keep_assignments,
+        quota_bytes: quota.0,
     }
 }
 

@@ -1,120 +1,101 @@
 //! One actor for each connection. It moves frames, and does the work on them that needs no state: reading,
 //! compressing and signing on the way out, and verifying on the way in.
 
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use actix::{Actor, ActorContext, ActorFutureExt, Addr, AsyncContext, Context, Handler, Message, WrapFuture};
-use anyhow::{Context as _, ensure};
+use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use bytes::Bytes;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use futures_util::FutureExt;
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 
-use super::evaluator::{Evaluator, FromPeer, PeerEvent};
+use super::downloads::Downloads;
+use super::evaluator::{FromPeer, Heard, PeerEvent};
 use super::greeting::Greeted;
-use super::logs::Logs;
-use super::{Ending, Lifeline};
+use super::shared::Shared;
+use super::uploads::Uploads;
+use super::{logs, pieces};
 use crate::engine::effect::{Gap, PeerEffect, PeerId};
-use crate::engine::replication::checkpoint::{Packer, Verified};
-use crate::link::{Connection, FrameReader, FrameWriter, MAX_ITEM_BYTES};
+use crate::engine::replication::Direction;
+use crate::engine::replication::checkpoint::Verified;
+use crate::link::{Connection, FrameReader, FrameWriter};
+use crate::model::allowance::Allowance;
 use crate::model::codec;
-use crate::model::frame::{FRAME_BYTES, Frame};
-use crate::model::grant::{Grant, Identity};
-use crate::model::id::Hash;
-use crate::model::job::JobId;
-use crate::model::limits::BLOB_BYTES;
-use crate::store::{Reader, StoreError};
+use crate::model::frame::{Bulk, FRAME_BYTES, Frame, Item, LogAsk, PIECE_BYTES};
+use crate::model::grant::Grant;
 
-/// A peer that lets this many of our frames, or of its requests for blobs, pile up is cut off.
-const OUTBOX_ITEMS: usize = 1024;
-/// How many of a peer's frames may wait for the evaluator and the journal.
-const INBOX_FRAMES: usize = 8;
-const BLOB_LEVEL: i32 = 3;
-
-/// What all peers share.
-pub struct Shared {
-    pub identity: Identity,
-    pub reader: Reader,
-    pub logs: Logs,
-    pub evaluator: Addr<Evaluator>,
-    pub lifeline: Lifeline,
-}
-
-impl Shared {
-    /// A store that cannot be read is the agent's trouble, and not only this connection's.
-    fn read<T>(&self, read: impl FnOnce(&Reader) -> Result<T, StoreError>) -> anyhow::Result<T> {
-        read(&self.reader).map_err(|error| {
-            self.lifeline.end(Ending::Store(error));
-            anyhow::anyhow!("this node cannot read its store")
-        })
-    }
-}
+/// A peer that lets this many of our frames pile up is cut off. A hub may send one for each site at once.
+const OUTBOX_FRAMES: usize = 16 * 1024;
+/// How many of a peer's deliveries may wait for the evaluator and the journal.
+const INBOX_DELIVERIES: usize = 4;
+/// Frames that have arrived together share a turn and a commit, up to this many.
+const FRAMES_PER_DELIVERY: usize = 8;
+const LOG_QUESTIONS: usize = 16;
+const GREEDY: &str = "it asks for more than it reads";
 
 enum Outgoing {
     Frame(Frame),
     Records(Gap),
-    Log { ticket: u64, job: JobId, offset: u64 },
 }
 
-pub struct Peer {
-    line: Rc<Line>,
-    grant: Grant,
-    frames: mpsc::Sender<Outgoing>,
-    blobs: mpsc::Sender<Hash>,
-    log_fetches: BTreeMap<u64, oneshot::Sender<Option<Bytes>>>,
-    last_ticket: u64,
-}
+pub struct Peer(Rc<Line>);
 
-/// What the actor's tasks share.
-struct Line {
-    id: PeerId,
-    connection: Connection,
-    shared: Arc<Shared>,
-    actor: Addr<Peer>,
-    inbox: Arc<Semaphore>,
+/// What the actor and its tasks share.
+pub struct Line {
+    pub id: PeerId,
+    pub grant: Grant,
+    pub connection: Connection,
+    pub shared: Arc<Shared>,
+    allowance: watch::Receiver<Allowance>,
+    outbox: mpsc::Sender<Outgoing>,
+    downloads: Downloads,
+    uploads: Uploads,
+    /// By ticket.
+    log_fetches: RefCell<BTreeMap<u64, oneshot::Sender<Option<Bytes>>>>,
+    last_ticket: Cell<u64>,
 }
 
 impl Peer {
-    pub fn spawn(
-        id: PeerId,
-        Greeted { connection, writer, reader, grant, .. }: Greeted,
-        shared: Arc<Shared>,
-    ) {
+    pub fn spawn(id: PeerId, greeted: Greeted, shared: Arc<Shared>) {
+        let Greeted { connection, writer, reader, grant, allowance, dialed } = greeted;
         Self::create(|context| {
             connection.trust();
-            let ((frames, to_write), (blobs, to_send)) =
-                (mpsc::channel(OUTBOX_ITEMS), mpsc::channel(OUTBOX_ITEMS));
-            let line = Rc::new(Line {
+            tracing::info!("connected to {} at {}", grant.seat.name, connection.remote());
+            let ((outbox, to_write), (downloads, uploads, log_fetches, last_ticket)) =
+                (mpsc::channel(OUTBOX_FRAMES), Default::default());
+            let line = Line {
                 id,
+                grant,
                 connection,
                 shared,
-                actor: context.address(),
-                inbox: Semaphore::new(INBOX_FRAMES).into(),
-            });
-            line.tell(PeerEvent::Connected(context.address(), grant.clone()));
-            tracing::info!("connected to {} at {}", grant.seat.name, line.connection.remote());
-            let this = Self {
-                line: Rc::clone(&line),
-                grant,
-                frames,
-                blobs,
-                log_fetches: BTreeMap::new(),
-                last_ticket: 0,
+                allowance,
+                outbox,
+                downloads,
+                uploads,
+                log_fetches,
+                last_ticket,
             };
+            let (line, direction) =
+                (Rc::new(line), if dialed { Direction::Dialed } else { Direction::Accepted });
+            let allowance = *line.allowance.borrow();
+            line.tell(PeerEvent::Connected(context.address(), line.grant.clone(), direction, allowance));
+            let this = Self(Rc::clone(&line));
             let talk = async move {
                 tokio::select! {
                     outcome = line.read_frames(reader) => outcome,
                     outcome = line.write_frames(writer, to_write) => outcome,
-                    outcome = line.read_blobs() => outcome,
-                    outcome = line.write_blobs(to_send) => outcome,
+                    outcome = line.read_bulk() => outcome,
+                    outcome = line.uploads.send_all(&line) => outcome,
                     outcome = line.watch() => outcome,
                 }
             };
-            context.spawn(talk.into_actor(&this).map(|outcome, this, context| {
+            context.spawn(talk.into_actor(&this).map(|outcome, Self(line), context| {
                 let reason = outcome.err().map(|error| format!("{error:#}")).unwrap_or_default();
-                tracing::info!("lost {}: {}", this.grant.seat.name, reason.escape_debug());
-                this.line.connection.close(&reason);
+                tracing::info!("lost {}: {}", line.grant.seat.name, reason.escape_debug());
+                line.connection.close(&reason);
                 context.stop();
             }));
             this
@@ -129,8 +110,11 @@ impl Actor for Peer {
 /// Also after a panic, which so costs one connection and no more.
 impl Drop for Peer {
     fn drop(&mut self) {
-        self.line.connection.close("the connection's actor ended");
-        self.line.tell(PeerEvent::Disconnected);
+        let Self(line) = self;
+        line.connection.close("the connection's actor ended");
+        line.downloads.stop_all();
+        line.log_fetches.take();
+        line.tell(PeerEvent::Disconnected);
     }
 }
 
@@ -139,22 +123,73 @@ impl Line {
         self.shared.evaluator.do_send(FromPeer(self.id, event, None));
     }
 
-    async fn pass_on(&self, event: PeerEvent) -> anyhow::Result<()> {
-        let permit = Arc::clone(&self.inbox).acquire_owned().await?;
-        self.shared.evaluator.do_send(FromPeer(self.id, event, Some(permit)));
-        Ok(())
+    pub fn may_carry(&self, item: Item) -> bool {
+        item.is_allowed_by(*self.allowance.borrow())
     }
 
-    async fn read_frames(&self, mut reader: FrameReader) -> anyhow::Result<()> {
-        loop {
-            match codec::decode(&reader.recv(FRAME_BYTES).await?)? {
-                Frame::Records(span) => {
-                    self.pass_on(PeerEvent::Span(Verified::new(*span, &self.shared.identity.fleet)?)).await?
-                }
-                Frame::Log { ticket, bytes } => self.actor.send(LogArrived(ticket, bytes)).await?,
-                frame => self.pass_on(PeerEvent::Frame(frame)).await?,
-            }
+    pub fn send(&self, frame: Frame) {
+        self.require(self.outbox.try_send(Outgoing::Frame(frame)).is_ok());
+    }
+
+    fn require(&self, had_room: bool) {
+        if !had_room {
+            self.connection.close(GREEDY);
         }
+    }
+
+    async fn read_frames(self: &Rc<Self>, mut reader: FrameReader) -> anyhow::Result<()> {
+        let (inbox, questions) =
+            (Arc::new(Semaphore::new(INBOX_DELIVERIES)), Arc::new(Semaphore::new(LOG_QUESTIONS)));
+        loop {
+            let permit = Arc::clone(&inbox).acquire_owned().await?;
+            let (mut next, mut heard) = (Some(reader.recv(FRAME_BYTES).await), Vec::new());
+            let outcome = loop {
+                match next.map(|bytes| self.hear(&bytes?, &questions)) {
+                    Some(Ok(frame)) => heard.extend(frame),
+                    Some(Err(error)) => break Err(error),
+                    None => break Ok(()),
+                }
+                next = (heard.len() < FRAMES_PER_DELIVERY)
+                    .then(|| reader.recv(FRAME_BYTES).now_or_never())
+                    .flatten();
+            };
+            self.shared.evaluator.do_send(FromPeer(self.id, PeerEvent::Heard(heard), Some(permit)));
+            outcome?;
+        }
+    }
+
+    /// `None` if it is not for the engine.
+    fn hear(self: &Rc<Self>, bytes: &[u8], questions: &Arc<Semaphore>) -> anyhow::Result<Option<Heard>> {
+        Ok(match codec::decode(bytes)? {
+            Frame::Records(span) => Some(Heard::Span(Verified::new(*span, &self.shared.identity.fleet)?)),
+            Frame::AskLog { ticket, ask } => {
+                match Arc::clone(questions).try_acquire_owned() {
+                    Ok(permit) => {
+                        drop(actix::spawn(Rc::clone(self).answer_log(ticket, ask).map(|()| drop(permit))))
+                    }
+                    Err(_) => self.require(self.uploads.add_log(ticket, None)),
+                }
+                None
+            }
+            frame => {
+                if let Frame::Lacking(item) = &frame {
+                    self.downloads.stop(item);
+                }
+                Some(Heard::Frame(frame))
+            }
+        })
+    }
+
+    async fn answer_log(self: Rc<Self>, ticket: u64, mut ask: LogAsk) {
+        let (owner, asker) = (ask.owner, self.grant.seat.clone());
+        let reads = move |node: &mut crate::engine::Node| {
+            node.known().members.seat(&owner).is_some_and(|owner| asker.reads_output_of(owner))
+        };
+        let allowed =
+            self.shared.call(reads).await.unwrap_or(false) && self.allowance.borrow().allows_blobs();
+        ask.via.push(self.grant.key);
+        let bytes = if allowed { logs::fetch(&self.shared, ask).await.ok().flatten() } else { None };
+        self.require(self.uploads.add_log(ticket, bytes.and_then(|bytes| pieces::pack(&bytes).ok())));
     }
 
     async fn write_frames(
@@ -162,106 +197,87 @@ impl Line {
         mut writer: FrameWriter,
         mut outbox: mpsc::Receiver<Outgoing>,
     ) -> anyhow::Result<()> {
-        while let Some(outgoing) = outbox.recv().await {
-            match outgoing {
-                Outgoing::Frame(frame) => writer.send(&[codec::encode(&frame)]).await?,
-                Outgoing::Log { ticket, job, offset } => {
-                    let bytes = self.shared.logs.read(job, offset).await.ok().map(Bytes::from);
-                    writer.send(&[codec::encode(&Frame::Log { ticket, bytes })]).await?;
+        while let Some(first) = outbox.recv().await {
+            let (mut frames, mut sent) = (Vec::new(), None);
+            for outgoing in std::iter::once(first).chain(std::iter::from_fn(|| outbox.try_recv().ok())) {
+                match outgoing {
+                    Outgoing::Frame(frame) => frames.push(codec::encode(&frame)),
+                    Outgoing::Records(gap) => {
+                        let (shared, asked) = (Arc::clone(&self.shared), gap.clone());
+                        let (spans, reached) = spawn_blocking(move || shared.pack(&asked)).await??;
+                        let flush = (!spans.is_empty()).then_some(Frame::Flush);
+                        let records = spans.into_iter().map(|span| Frame::Records(Box::new(span)));
+                        frames.extend(records.chain(flush).map(|frame| codec::encode(&frame)));
+                        sent = Some(PeerEvent::Sent(gap, reached));
+                        break;
+                    }
                 }
-                Outgoing::Records(gap) => {
-                    let shared = Arc::clone(&self.shared);
-                    let (frames, reached) = spawn_blocking(move || pack(&shared, &gap)).await??;
-                    writer.send(&frames).await?;
-                    self.tell(PeerEvent::Sent(reached));
+            }
+            writer.send(&frames).await?;
+            sent.into_iter().for_each(|event| self.tell(event));
+        }
+        Ok(())
+    }
+
+    async fn read_bulk(&self) -> anyhow::Result<()> {
+        loop {
+            match codec::decode(&self.connection.recv_bulk(2 * PIECE_BYTES).await?)? {
+                Bulk::Piece(piece) => self.downloads.deliver(piece).await,
+                Bulk::Log { ticket, packed } => {
+                    if let Some(reply) = self.log_fetches.borrow_mut().remove(&ticket) {
+                        let _ = reply.send(packed);
+                    }
                 }
             }
         }
-        Ok(())
-    }
-
-    async fn read_blobs(&self) -> anyhow::Result<()> {
-        loop {
-            let packed = self.connection.recv_bulk(MAX_ITEM_BYTES).await?;
-            let unpack = move || {
-                zstd::bulk::decompress(&packed, BLOB_BYTES)
-                    .map(|bytes| (Hash::of(&bytes), bytes.into_boxed_slice()))
-            };
-            let (hash, bytes) = spawn_blocking(unpack).await??;
-            self.pass_on(PeerEvent::Blob(hash, bytes.into())).await?;
-        }
-    }
-
-    async fn write_blobs(&self, mut wanted: mpsc::Receiver<Hash>) -> anyhow::Result<()> {
-        while let Some(hash) = wanted.recv().await {
-            let shared = Arc::clone(&self.shared);
-            let pack = move || {
-                let bytes = shared.read(|reader| reader.blob(&hash))?.context("a blob is missing")?;
-                anyhow::Ok(zstd::bulk::compress(&bytes, BLOB_LEVEL)?)
-            };
-            self.connection.send_bulk(&spawn_blocking(pack).await??).await?;
-        }
-        Ok(())
     }
 
     async fn watch(&self) -> anyhow::Result<()> {
-        let mut responsive = self.connection.responsive();
-        while responsive.changed().await.is_ok() {
-            let answering = *responsive.borrow_and_update();
-            self.tell(PeerEvent::Answering(answering));
-            if !answering {
-                self.actor.do_send(Unanswering);
+        let (mut responsive, mut allowance) = (self.connection.responsive(), self.allowance.clone());
+        loop {
+            tokio::select! {
+                changed = responsive.changed() => {
+                    anyhow::ensure!(changed.is_ok(), self.connection.closed().await);
+                    let answering = *responsive.borrow_and_update();
+                    self.tell(PeerEvent::Answering(answering));
+                    if !answering {
+                        self.log_fetches.take();
+                    }
+                }
+                Ok(()) = allowance.changed() => self.tell(PeerEvent::Allowance(*allowance.borrow_and_update())),
             }
         }
-        anyhow::bail!(self.connection.closed().await)
     }
-}
-
-fn pack(shared: &Shared, gap: &Gap) -> anyhow::Result<(Vec<Vec<u8>>, u64)> {
-    let mut packer = Packer::new(&shared.identity.fleet, &shared.identity.key, gap);
-    shared.read(|reader| reader.spans(&gap.stream, gap.after, |span| packer.take(span)))?;
-    let (spans, reached) = packer.finish();
-    ensure!(reached > gap.after.count, "this node cannot find records that it should hold");
-    let frames = spans.into_iter().map(|span| Frame::Records(Box::new(span))).chain([Frame::Flush]);
-    Ok((frames.map(|frame| codec::encode(&frame)).collect(), reached))
 }
 
 #[derive(Message)]
 #[rtype(result = "()")]
 pub struct ToPeer(pub PeerEffect);
 
-/// The reply is dropped if the peer stops answering.
+/// The reply is packed. It is dropped if the peer stops answering.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct FetchLog {
-    pub job: JobId,
-    pub offset: u64,
-    pub reply: oneshot::Sender<Option<Bytes>>,
-}
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct LogArrived(u64, Option<Bytes>);
-
-#[derive(Message)]
-#[rtype(result = "()")]
-struct Unanswering;
+pub struct FetchLog(pub LogAsk, pub oneshot::Sender<Option<Bytes>>);
 
 impl Handler<ToPeer> for Peer {
     type Result = ();
 
     fn handle(&mut self, ToPeer(effect): ToPeer, _: &mut Context<Self>) {
-        let queued = match effect {
-            PeerEffect::Send(frame) => self.frames.try_send(Outgoing::Frame(frame)).is_ok(),
-            PeerEffect::SendRecords(gap) => self.frames.try_send(Outgoing::Records(gap)).is_ok(),
-            PeerEffect::SendLog { ticket, job, offset } => {
-                self.frames.try_send(Outgoing::Log { ticket, job, offset }).is_ok()
+        let Self(line) = self;
+        match effect {
+            PeerEffect::Send(frame) => {
+                if let Frame::Unwant(item) = &frame {
+                    line.downloads.stop(item);
+                }
+                line.send(frame);
             }
-            PeerEffect::SendBlob(hash) => self.blobs.try_send(hash).is_ok(),
-            PeerEffect::Close(reason) => return self.line.connection.close(&reason),
-        };
-        if !queued {
-            self.line.connection.close("it asks for more than it reads");
+            PeerEffect::SendRecords(gap) => {
+                line.require(line.outbox.try_send(Outgoing::Records(gap)).is_ok())
+            }
+            PeerEffect::Fetch(items) => items.into_iter().for_each(|item| line.downloads.start(item, line)),
+            PeerEffect::Serve(ask) => line.require(line.uploads.add(ask)),
+            PeerEffect::StopServing(item) => line.uploads.stop(&item),
+            PeerEffect::Close(reason) => line.connection.close(&reason),
         }
     }
 }
@@ -269,31 +285,11 @@ impl Handler<ToPeer> for Peer {
 impl Handler<FetchLog> for Peer {
     type Result = ();
 
-    fn handle(&mut self, FetchLog { job, offset, reply }: FetchLog, context: &mut Context<Self>) {
-        self.log_fetches.retain(|_, reply| !reply.is_closed());
-        self.last_ticket += 1;
-        self.log_fetches.insert(self.last_ticket, reply);
-        self.handle(
-            ToPeer(PeerEffect::Send(Frame::AskLog { ticket: self.last_ticket, job, offset })),
-            context,
-        );
-    }
-}
-
-impl Handler<LogArrived> for Peer {
-    type Result = ();
-
-    fn handle(&mut self, LogArrived(ticket, bytes): LogArrived, _: &mut Context<Self>) {
-        if let Some(reply) = self.log_fetches.remove(&ticket) {
-            let _ = reply.send(bytes);
-        }
-    }
-}
-
-impl Handler<Unanswering> for Peer {
-    type Result = ();
-
-    fn handle(&mut self, _: Unanswering, _: &mut Context<Self>) {
-        self.log_fetches.clear();
+    fn handle(&mut self, FetchLog(ask, reply): FetchLog, _: &mut Context<Self>) {
+        let Self(line) = self;
+        let ticket = line.last_ticket.replace(line.last_ticket.get() + 1);
+        line.log_fetches.borrow_mut().retain(|_, reply| !reply.is_closed());
+        line.log_fetches.borrow_mut().insert(ticket, reply);
+        line.send(Frame::AskLog { ticket, ask });
     }
 }

@@ -3,11 +3,13 @@
 use bytes::Bytes;
 
 use super::{Ending, Lifeline};
+use crate::engine::pruning::Sieve;
 use crate::engine::{Node, Shelf};
 use crate::model::codec::Malformed;
 use crate::model::entry::Entry;
 use crate::model::id::Hash;
-use crate::store::{Fold, Piece, Reader, StoreError};
+use crate::model::stream::{Position, Span, StreamId};
+use crate::store::{self, Fold, Piece, Reader, StoreError};
 
 pub struct StoreShelf(pub Reader, pub Lifeline);
 
@@ -30,6 +32,24 @@ impl Shelf for StoreShelf {
     fn piece(&self, key: &[u8]) -> Option<Bytes> {
         let lost = || StoreError::Tables("a run is missing".to_owned());
         Some(or_halt(self.0.piece(key).and_then(|piece| piece.ok_or_else(lost)), &self.1))
+    }
+
+    fn spans(&self, stream: &StreamId, after: Position, take: &mut dyn FnMut(Span) -> bool) {
+        or_halt(self.0.spans(stream, after, take), &self.1);
+    }
+}
+
+impl store::Sieve for Sieve {
+    fn keeps_span(&self, stream: &StreamId, end: Position) -> bool {
+        Sieve::keeps_span(self, stream, end)
+    }
+
+    fn keeps_blob(&self, hash: &Hash) -> bool {
+        Sieve::keeps_blob(self, hash)
+    }
+
+    fn sift(&self, entries: Vec<Entry>) -> Vec<Entry> {
+        Sieve::sift(self, entries)
     }
 }
 

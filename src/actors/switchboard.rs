@@ -14,8 +14,9 @@ use tokio::sync::{Mutex, Semaphore};
 use super::dialer::{Dialer, Office, Reach};
 use super::evaluator::Dialing;
 use super::greeting::{self, Greeted};
-use super::peer::{Peer, Shared};
+use super::peer::Peer;
 use super::remotes::Remotes;
+use super::shared::Shared;
 use super::uplink::{Summons, Uplink};
 use super::watchdog::Guard;
 use crate::admin::views;
@@ -48,13 +49,13 @@ pub struct Switchboard {
 impl Switchboard {
     pub fn new(
         endpoint: Endpoint,
-        shared: Shared,
+        shared: Arc<Shared>,
         uplinks: Vec<home::Uplink>,
         home: &Home,
         boot: BootId,
         context: &Context<Self>,
     ) -> Self {
-        let office = Office { endpoint, shared: Arc::new(shared), switchboard: context.address() };
+        let office = Office { endpoint, shared, switchboard: context.address() };
         Self {
             uplinks: uplinks
                 .into_iter()

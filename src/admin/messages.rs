@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::views;
 use crate::engine::Refusal;
 use crate::engine::catalog::Applied;
+use crate::model::artifact::Label;
 use crate::model::codec::base64;
 use crate::model::definition::{Document, Kind, Values};
 use crate::model::fault::Fault;
@@ -17,6 +18,9 @@ use crate::model::time::Period;
 
 /// Room for the largest `apply`, and for `show` of the largest run.
 pub const MESSAGE_BYTES: usize = 1024 * 1024 * 1024;
+
+/// Of a large file, in one message.
+pub const CARGO_BYTES: usize = 1024 * 1024;
 
 pub type Answer<T = Reply> = Result<T, Refusal>;
 
@@ -114,6 +118,19 @@ messages! {
     Jobs { id: String } -> views::Jobs;
     /// Some bytes from `offset` on, and none at the end. `None` if the owner cannot be asked.
     ReadLog { owner: PublicKey, job: JobId, offset: u64 } -> Option<Content>;
+
+    /// Adds to the file that this connection's next `PushArtifact` or `ImportBundle` takes.
+    Upload { bytes: Content } -> ();
+    /// More of the file that `OpenArtifact` or `ExportBundle` has opened, and nothing at its end.
+    Download {} -> Content;
+    Artifacts {} -> Vec<views::Artifact>;
+    /// Refuses what `PushArtifact` would refuse whatever the content, before that is sent.
+    CheckPush { label: Label } -> ();
+    PushArtifact { label: Label } -> views::Artifact;
+    /// Fetches it if need be, for as long as this is asked again.
+    OpenArtifact { label: Label } -> views::Fetch;
+    ExportBundle { recipient: Name, artifacts: Vec<Label>, logs: Vec<String>, all: bool } -> views::Bundle;
+    ImportBundle {} -> views::Bundle;
 
     /// Works only on an agent that was started for tests.
     Provoke { mishap: Mishap } -> ();

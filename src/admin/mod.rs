@@ -8,4 +8,4 @@ mod respond;
 pub mod views;
 
 pub use self::describe::{Contacts, Sight};
-pub use self::respond::{Awaited, Response, respond};
+pub use self::respond::{Awaited, Response, jobs_of, respond};

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::describe::{Contacts, Sight};
 use super::lookup::{Wanted, find};
 use super::messages::{self as m, Answer, Content, Control, Message, Reply, Request};
+use super::views;
 use crate::engine::tasking::{RunRequest, Work};
 use crate::engine::{Node, Refusal};
 use crate::model::definition::Definition;
@@ -43,7 +44,10 @@ impl Awaited {
 
     /// The run must be in memory.
     pub fn poll(&self, sight: &Sight<'_>) -> Option<Answer> {
-        let (now, run) = (sight.now().steady, sight.run(self.run())?);
+        let (now, run) = match sight.with_run(self.run(), Some) {
+            Ok(run) => (sight.now().steady, run),
+            Err(_) => return Some(Err(Refusal::new(format!("run {} has been pruned", self.run())))),
+        };
         match *self {
             Self::Progress { since, not_before, .. } => {
                 let changed =
@@ -93,6 +97,12 @@ fn steer(node: &mut Node, m::Steer { id, control }: m::Steer) -> Answer<Awaited>
     Ok(Awaited::Answers { run, request, until: node.known().now.steady + ANSWER_WAIT })
 }
 
+/// Of a run or an assignment.
+pub fn jobs_of(node: &mut Node, id: &str) -> Answer<views::Jobs> {
+    let (run, ordinal) = find(node, id, Wanted::Either)?;
+    Sight::new(node, &Contacts::new()).with_run(run, |run| Some(run.jobs(ordinal)))
+}
+
 /// The reply must not be sent before the node's next batch is durable.
 pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer<Response> {
     let reply = match request {
@@ -121,12 +131,15 @@ pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer
         }
         Request::Approvals(_) => m::Approvals::reply(Sight::new(node, contacts).approvals()),
         Request::Show(m::Show { run }) => {
-            let (run, _) = find(node, &run, Wanted::Run)?;
+            // An assignment's id shows its run.
+            let (run, _) = find(node, &run, Wanted::Run)
+                .or_else(|refusal| find(node, &run, Wanted::Assignment).or(Err(refusal)))?;
             m::Show::reply(Sight::new(node, contacts).with_run(run, |run| run.whole())?)
         }
-        Request::Jobs(m::Jobs { id }) => {
-            let (run, ordinal) = find(node, &id, Wanted::Either)?;
-            m::Jobs::reply(Sight::new(node, contacts).with_run(run, |run| Some(run.jobs(ordinal)))?)
+        Request::Jobs(m::Jobs { id }) => m::Jobs::reply(jobs_of(node, &id)?),
+        Request::Artifacts(_) => m::Artifacts::reply(Sight::new(node, contacts).artifacts()),
+        Request::CheckPush(m::CheckPush { label }) => {
+            node.check_push(&label, None).map(|_| m::CheckPush::reply(()))?
         }
         Request::Why(m::Why { subject }) => m::Why::reply(match node.known().inventory().named(&subject) {
             Some(target) => Sight::new(node, contacts).why_target(&target.name),
@@ -153,6 +166,12 @@ pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer
         | Request::Invite(_)
         | Request::Sync(_)
         | Request::ReadLog(_)
+        | Request::Upload(_)
+        | Request::Download(_)
+        | Request::PushArtifact(_)
+        | Request::OpenArtifact(_)
+        | Request::ExportBundle(_)
+        | Request::ImportBundle(_)
         | Request::Provoke(_) => {
             return Ok(Response::Driver(request));
         }

@@ -106,7 +106,7 @@ impl Import {
 
 #[derive(Args)]
 pub struct Get {
-    /// target, group, task, workflow or schedule
+    /// target, group, task, workflow, schedule or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
     name: Option<Name>,
@@ -159,6 +159,7 @@ impl Get {
             Kind::Task => listing(found, ["NAME", "ACTIVE", "RUNS"]),
             Kind::Workflow => listing(found, ["NAME", "STEPS", "ACTIVE", "PARAMS"]),
             Kind::Schedule => listing(found, ["NAME", "CRON", "WORKFLOW", "ROOTS", "ACTIVE"]),
+            Kind::Artifact => listing(found, ["NAME", "BYTES", "CONTENT"]),
         });
         Ok(())
     }
@@ -166,7 +167,7 @@ impl Get {
 
 #[derive(Args)]
 pub struct Delete {
-    /// target, group, task, workflow or schedule
+    /// target, group, task, workflow, schedule or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
     name: Name,

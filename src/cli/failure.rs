@@ -53,7 +53,7 @@ pub const INTERRUPTED: u8 = 130;
 
 impl From<anyhow::Error> for Failure {
     fn from(error: anyhow::Error) -> Self {
-        Self::Refused(error.downcast().unwrap_or_else(|error| Refusal::new(format!("{error:#}"))))
+        Self::Refused(error.into())
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 
@@ -93,7 +95,7 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         let home = Home::new(folder.path().to_owned());
         home.found(here.clone(), here, &Config::default())?;
-        return host(&home, outer.json, move |session| {
+        return host(&home, outer.json, move |session, _| {
             super::definitions::send(session, &mut manifest, false)?;
             plan(session, start)
         });
@@ -113,12 +115,19 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
         std::thread::spawn(move || leftovers.iter().for_each(|folder| drop(fs::remove_dir_all(folder))));
 
     let options = Follow { hints: false, ..arguments.follow() };
-    let outcome = host(&home, outer.json, move |session| drive(session, manifest, start, options));
+    let outcome =
+        host(&home, outer.json, move |session, stopping| drive(session, manifest, start, options, stopping));
     let _ = tidying.join();
     outcome
 }
 
-fn drive(session: &mut Session, mut manifest: Manifest, start: Start, options: Follow) -> Outcome {
+fn drive(
+    session: &mut Session,
+    mut manifest: Manifest,
+    start: Start,
+    options: Follow,
+    stopping: &AtomicBool,
+) -> Outcome {
     let id = match session.ask(messages::Runs { target: None })?.pop() {
         Some(run) => {
             aside(format!(
@@ -133,7 +142,8 @@ fn drive(session: &mut Session, mut manifest: Manifest, start: Start, options: F
         }
     };
     let outcome = follow(session, id, options);
-    if let Ok(()) | Err(Failure::Run) = outcome {
+    // Stopping may itself end the run. The next command must then say so, and not start it all again.
+    if matches!(outcome, Ok(()) | Err(Failure::Run)) && !stopping.load(Ordering::SeqCst) {
         mark_finished(&session.home)?;
         let jobs = session.home.jobs();
         for (what, folder) in [("Working folder", jobs.work(id)), ("Logs", jobs.logs(id))] {
@@ -146,13 +156,19 @@ fn drive(session: &mut Session, mut manifest: Manifest, start: Start, options: F
 }
 
 /// Runs the node while `client` talks to it. If the command ends before the run does, so do the jobs.
-fn host(home: &Home, json: bool, client: impl FnOnce(&mut Session) -> Outcome + Send + 'static) -> Outcome {
+fn host(
+    home: &Home,
+    json: bool,
+    client: impl FnOnce(&mut Session, &AtomicBool) -> Outcome + Send + 'static,
+) -> Outcome {
     let agent = start_agent(home, Mode::Embedded)?;
     let (asked, done) = (agent.lifeline(), agent.lifeline());
     on_signals(&STOP_SIGNALS, move || asked.end(Ending::Asked))?;
     let mut session = Session::new(Some(home.path().to_owned()), json);
+    let stopping = Arc::new(AtomicBool::new(false));
+    let told = Arc::clone(&stopping);
     let client = std::thread::spawn(move || {
-        let outcome = client(&mut session);
+        let outcome = client(&mut session, &told);
         done.end(Ending::Done);
         outcome
     });
@@ -166,6 +182,7 @@ fn host(home: &Home, json: bool, client: impl FnOnce(&mut Session) -> Outcome + 
         }
     };
     if let Err(Failure::Interrupted | Failure::TimedOut(_)) = outcome {
+        stopping.store(true, Ordering::SeqCst);
         agent.suspend();
         aside("\nStopped. Run the same command again to resume.");
     }

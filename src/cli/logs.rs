@@ -1,4 +1,4 @@
-//! `logs`. A job's output stays on its node, and is fetched from there when that is a connected peer.
+//! `logs`. A job's output stays on its node, and is fetched from there through whatever peers lead to it.
 
 use std::collections::HashMap;
 use std::io::{IsTerminal, Write};
@@ -143,7 +143,8 @@ impl Logs {
             list(out_of_reach)
         ));
         Err(Failure::Refused(
-            refusal.hint("try again when that node is connected to this one, or run `logs` there"),
+            refusal
+                .hint("try again when that node is in reach; or there, run `logs` or `bundle export --logs`"),
         ))
     }
 }

@@ -1,6 +1,9 @@
 //! The command line. Apart from starting an agent or a runner, it only sends admin messages and prints views.
 
 mod agent;
+mod artifacts;
+mod bundles;
+mod cargo;
 mod definitions;
 mod enrol;
 mod failure;
@@ -99,6 +102,12 @@ enum Command {
     Enable(definitions::Switch),
     /// Hold all work that involves a definition
     Disable(definitions::Switch),
+    /// Store, fetch and list large files that tasks use
+    #[command(subcommand)]
+    Artifact(artifacts::Artifact),
+    /// Sync with a node by carrying a file
+    #[command(subcommand)]
+    Bundle(bundles::Bundle),
 
     /// Start a new fleet, with this node as its first hub
     Init(enrol::Init),
@@ -157,6 +166,8 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Delete(delete) => delete.execute(session),
         Command::Enable(switch) => switch.execute(session, true),
         Command::Disable(switch) => switch.execute(session, false),
+        Command::Artifact(artifact) => artifact.execute(session),
+        Command::Bundle(bundle) => bundle.execute(session),
         Command::Init(init) => init.execute(session),
         Command::Invite(invite) => invite.execute(session),
         Command::Join(join) => join.execute(session),

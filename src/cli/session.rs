@@ -16,6 +16,8 @@ use crate::model::time::Period;
 
 /// An agent that does not answer a ping in this time is frozen.
 pub const PING_TIME: Duration = Duration::from_secs(5);
+/// However short a `--timeout` is.
+const LEAST_PING_TIME: Duration = Duration::from_millis(500);
 /// How long a command that waits stays with an agent that is restarting, and how often it looks.
 const RESTART_TIME: Duration = Duration::from_secs(5);
 const RESTART_GLANCE: Duration = Duration::from_millis(50);
@@ -74,28 +76,36 @@ impl Session {
         refusal.hint("name its folder with --data, or make one with `outstation init` or `outstation join`")
     }
 
-    fn client(&mut self) -> Outcome<&mut Client> {
+    fn client(&mut self, deadline: Deadline) -> Outcome<&mut Client> {
         let client = match self.client.take() {
             Some(client) => client,
-            None => self.connect().map_err(Failure::NoAgent)?,
+            None => self.connect(deadline)?,
         };
         Ok(self.client.insert(client))
     }
 
-    fn connect(&self) -> Result<Client, Refusal> {
+    fn connect(&self, deadline: Deadline) -> Outcome<Client> {
         let (folder, data) = (self.home.path().display(), self.data_option());
-        let mut client = Client::connect(&self.home.socket()).map_err(|error| match error.kind() {
-            ErrorKind::PermissionDenied => {
-                Refusal::new(format!("only the owner of {folder} may use its agent"))
-                    .hint("run this as that user")
+        let mut client = Client::connect(&self.home.socket())
+            .map_err(|error| match error.kind() {
+                ErrorKind::PermissionDenied => {
+                    Refusal::new(format!("only the owner of {folder} may use its agent"))
+                        .hint("run this as that user")
+                }
+                _ if !self.home.is_node() => self.not_a_node(),
+                _ => Refusal::new(format!("no agent is running in {folder}"))
+                    .hint(format!("start it with `outstation {data}agent`")),
+            })
+            .map_err(Failure::NoAgent)?;
+        let left = deadline.left().map(|left| left.max(LEAST_PING_TIME)).filter(|left| *left < PING_TIME);
+        client.ask(Ping {}, Some(left.unwrap_or(PING_TIME))).map_err(|error| match error {
+            AskError::TimedOut if left.is_some() => {
+                Failure::TimedOut(deadline.passed("the agent did not answer"))
             }
-            _ if !self.home.is_node() => self.not_a_node(),
-            _ => Refusal::new(format!("no agent is running in {folder}"))
-                .hint(format!("start it with `outstation {data}agent`")),
-        })?;
-        client.ask(Ping {}, Some(PING_TIME)).map_err(|error| {
-            Refusal::new(error.to_string())
-                .hint(format!("`outstation {data}agent --replace-stuck` replaces one that is frozen"))
+            error => Failure::NoAgent(
+                Refusal::new(error.to_string())
+                    .hint(format!("`outstation {data}agent --replace-stuck` replaces one that is frozen")),
+            ),
         })?;
         Ok(client)
     }
@@ -106,7 +116,7 @@ impl Session {
 
     /// `what` did not happen if the deadline passes.
     pub fn ask_until<M: Message>(&mut self, message: M, deadline: Deadline, what: &str) -> Outcome<M::Reply> {
-        self.client()?.ask(message, deadline.left()).map_err(|error| match error {
+        self.client(deadline)?.ask(message, deadline.left()).map_err(|error| match error {
             AskError::Refused(refusal) => Failure::Refused(refusal),
             AskError::TimedOut => Failure::TimedOut(deadline.passed(what)),
             AskError::Gone(_) => {
@@ -126,10 +136,10 @@ impl Session {
         deadline: Deadline,
         what: &str,
     ) -> Outcome<M::Reply> {
-        self.client()?;
+        self.client(deadline)?;
         let mut lost = None;
         loop {
-            lost = lost.filter(|_| self.client().is_err());
+            lost = lost.filter(|_| self.client(deadline).is_err());
             match self.ask_until(message.clone(), deadline, what) {
                 Err(Failure::NoAgent(_))
                     if lost.get_or_insert_with(Instant::now).elapsed() < RESTART_TIME =>

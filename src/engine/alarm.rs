@@ -22,6 +22,7 @@ pub enum AlarmKind {
     DuplicateName,
     Fork,
     Overruled,
+    Quota,
     Recovering,
     Schedule,
     Unreadable,
@@ -60,9 +61,14 @@ impl Node {
                 Namespace::Group => "group",
                 Namespace::Work => "task or workflow",
                 Namespace::Schedule => "schedule",
+                Namespace::Artifact => "artifact",
             };
             let place = scope.site().filter(|_| viewer == Scope::Fleet).map(|site| format!(" at site {site}")).unwrap_or_default();
-            let mend = if subject.part == Part::Definition { "apply" } else { "enable or disable" };
+            let mend = match subject.part {
+                Part::Definition if subject.namespace == Namespace::Artifact => "push",
+                Part::Definition => "apply",
+                Part::Active | Part::StepActive(_) => "enable or disable",
+            };
             format!("concurrent edits of the {what} `{}` conflict{place}, and one of them holds; {mend} it again to settle it", subject.name)
         }));
         raise(AlarmKind::DuplicateName, &mut known.members.shadowed().map(|member| {
@@ -85,6 +91,7 @@ impl Node {
             &mut recent
                 .map(|it| format!("your answer to approval {} was not taken: {}", it.assignment, it.reason)),
         );
+        raise(AlarmKind::Quota, &mut self.check_quota().err().map(|refusal| refusal.message).into_iter());
         let reports = known.own_reports();
         let recovering = !known.streams.is_sound(&reports) && !known.streams.is_unreadable(&reports);
         let message =

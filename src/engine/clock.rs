@@ -45,6 +45,10 @@ impl Clock {
         self.started = Some((boot, uptime, self.last.steady));
     }
 
+    pub(super) fn started(&self) -> Option<(BootId, Period)> {
+        self.started.map(|(boot, uptime, _)| (boot, uptime))
+    }
+
     /// Takes in the time of a commit.
     pub(super) fn observe(&mut self, now: Now) {
         if self.jump_was_undone(now) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::definition::File;
 use crate::model::entry::Entry;
-use crate::model::frame::Frame;
+use crate::model::frame::{Ask, Frame, Item};
 use crate::model::id::Hash;
 use crate::model::job::{Job, JobId};
 use crate::model::stream::{Position, StreamId};
@@ -30,6 +30,9 @@ pub enum Effect {
         peer: PeerId,
         ticket: u64,
     },
+    DropArtifact(Hash),
+    /// Runs have been forgotten, so their working folders and logs can go.
+    Tidy,
 }
 
 #[derive(Debug)]
@@ -38,6 +41,8 @@ pub enum JobEffect {
     Launch {
         job: Job,
         files: Arc<[File]>,
+        /// The job's environment has their paths. If one has been changed, call `Node::handle_artifact_lost`.
+        artifacts: Vec<Hash>,
     },
     Stop(JobId),
     Forget(JobId),
@@ -48,13 +53,11 @@ pub enum PeerEffect {
     Send(Frame),
     /// Send some of these records and a `Flush`, then call `Node::handle_sent`.
     SendRecords(Gap),
-    SendBlob(Hash),
-    /// Answer with a `Frame::Log`.
-    SendLog {
-        ticket: u64,
-        job: JobId,
-        offset: u64,
-    },
+    /// Ask for each. Then call `Node::handle_blob`, `handle_artifact` or `handle_lacking`.
+    Fetch(Vec<Item>),
+    /// Send the pieces, or else call `Node::handle_unserved`.
+    Serve(Ask),
+    StopServing(Item),
     Close(String),
 }
 
@@ -64,4 +67,10 @@ pub struct Gap {
     pub stream: StreamId,
     pub after: Position,
     pub through: u64,
+}
+
+impl Gap {
+    pub fn records(&self) -> u64 {
+        self.through - self.after.count
+    }
 }

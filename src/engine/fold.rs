@@ -6,14 +6,14 @@ use bytes::Bytes;
 
 use super::Node;
 use super::blobs::Content;
-use super::replication::{Location, checkpoint};
+use super::replication::checkpoint;
 use super::tasking::Source;
 use crate::model::edit::{Namespace, Part, Subject, Value};
 use crate::model::entry::{Entry, Note};
 use crate::model::grant::{Grant, Scope};
 use crate::model::id::Hash;
 use crate::model::record::{Opening, Payload, Record};
-use crate::model::stream::{Audience, Envelope, Position, Span, StreamId};
+use crate::model::stream::{Audience, Envelope, Location, Position, Span, StreamId};
 use crate::model::work::{Order, Submitted};
 
 impl Node {
@@ -58,10 +58,14 @@ impl Node {
         hash
     }
 
-    /// Appends to this node's stream for the audience, opening this incarnation's branch if need be.
     pub(super) fn write(&mut self, audience: Audience, record: Record) {
+        self.append(audience, record.seal(self.known.now.wall));
+    }
+
+    /// Appends to this node's stream for the audience, opening this incarnation's branch if need be.
+    pub(super) fn append(&mut self, audience: Audience, envelope: Envelope) {
         let (stream, at) = (StreamId { audience, author: self.known.me.key }, self.known.now.wall);
-        let mut records = vec![record.seal(at)];
+        let mut records = vec![envelope];
         let (after, previous) = self.known.streams.head(&stream, self.incarnation).unwrap_or_else(|| {
             let opening = Opening {
                 parents: self.known.streams.tips(&stream),
@@ -79,11 +83,16 @@ impl Node {
             Entry::Clock(now) => self.known.clock.observe(*now),
             Entry::Span(span) => self.fold_span(span),
             Entry::Note(note) => self.fold_note(note.clone()),
+            Entry::Floor(floor) => {
+                floor.credential.claims().into_iter().for_each(|grant| self.admit(grant));
+                self.known.streams.raise_floor((**floor).clone(), self.incarnation);
+                self.peers.note_change(&floor.stream);
+                self.pruning.note_floor(&floor.stream);
+            }
             Entry::Blob { hash, bytes } => {
                 self.known.blobs.insert(*hash, bytes.clone(), &*self.known.shelf);
                 self.runs.note_blob(*hash);
                 self.schedules.forget_timetables();
-                self.stir_wanting(hash);
                 if self.awaited_definitions.remove(hash) {
                     self.publish_due = true;
                     self.definitions_changed(Namespace::Target);
@@ -101,6 +110,7 @@ impl Node {
             Note::Cleared { stream, through } => {
                 self.known.streams.clear(&stream, through);
                 self.peers.note_change(&stream);
+                self.pruning.note_progress(&stream);
                 self.runs.note_cleared();
                 if stream.author == self.known.me.key {
                     self.runs.reconsider_all();
@@ -110,6 +120,9 @@ impl Node {
                 self.schedules.note_fired(timetable, through, self.known.now.steady)
             }
             Note::Soaking { run, wave } => self.runs.note_soaking(run, wave, &self.known),
+            Note::Swept { stream, through } => self.fold_swept(&stream, &through),
+            Note::Member(grant) => self.admit(grant),
+            Note::Word { key, word } => drop(self.peers.words.insert(key, word)),
             Note::ClockTrusted => {
                 self.known.clock.trust();
                 self.runs.reconsider_all();
@@ -142,6 +155,7 @@ impl Node {
         }
         self.known.members.note_heard(&span.stream.author, self.known.now.wall);
         self.peers.note_change(&span.stream);
+        self.pruning.note_span(span, &self.known);
     }
 
     /// A record that its author had no authority to write stays in the chain, and does nothing.
@@ -156,29 +170,30 @@ impl Node {
         let Some(seat) = self.known.members.seat(author) else { return };
         let scope = seat.commands().filter(|_| !audience.is_reports());
         match (record, scope, audience) {
-            (Record::Presence(presence), _, Audience::Reports(_)) => {
-                self.known.members.note_presence(author, presence)
-            }
+            (Record::Presence(presence), _, _) => self.known.members.note_presence(author, presence),
             (Record::Granted(credential), Some(Scope::Fleet), _) => {
                 // A hub may grant any other role, so only a new hub's chain needs a second look.
                 let proven =
                     |grant: &Grant| !grant.seat.is_hub() || credential.verify(&self.identity.fleet).is_some();
                 credential.claims().filter(proven).into_iter().for_each(|grant| self.admit(grant));
             }
+            (Record::Receipt(holdings), Some(Scope::Fleet), Audience::Orders(site)) => {
+                self.fold_receipt(site, holdings);
+            }
             (Record::Edit(edit), Some(scope), _) => {
-                self.note_edit(&edit.subject, &edit.value, audience);
-                self.publish_due |= edit.subject.namespace != Namespace::Work;
+                self.note_edit(&edit.subject, &edit.value, at);
+                self.publish_due |= !edit.subject.namespace.is_fleet_wide();
                 self.known.catalog.fold_edit(scope, edit);
             }
             (Record::SiteCopy(copy), Some(Scope::Fleet), Audience::Orders(site)) => {
-                self.note_edit(&copy.edit.subject, &copy.edit.value, audience);
+                self.note_edit(&copy.edit.subject, &copy.edit.value, at);
                 self.known.catalog.fold_copy(site, copy, &self.known.me.seat.scope());
             }
             (record, scope, _) => {
                 if let Record::Submitted(Submitted { plan, .. }) | Record::Order(Order { plan, .. }) = &record
                     && scope.is_some()
                 {
-                    self.known.blobs.refer(plan, Content::Plan, audience, &*self.known.shelf);
+                    self.known.blobs.refer(plan, Content::Plan, at, &*self.known.shelf);
                 }
                 self.runs.fold(
                     record,
@@ -189,10 +204,14 @@ impl Node {
         }
     }
 
-    fn note_edit(&mut self, subject: &Subject, value: &Value, audience: &Audience) {
+    fn note_edit(&mut self, subject: &Subject, value: &Value, at: &Location) {
         self.catalog_unsaved = true;
+        self.known.artifacts.review |= subject.namespace == Namespace::Artifact;
         if let Value::Defined { body, .. } = value {
-            self.known.blobs.refer(body, Content::Definition, audience, &*self.known.shelf);
+            // A target, group or schedule names nothing, and there may be very many.
+            if subject.namespace.is_fleet_wide() || matches!(body, Payload::Blob(_)) {
+                self.known.blobs.refer(body, Content::Definition, at, &*self.known.shelf);
+            }
             if let Payload::Blob(hash) = body
                 && subject.namespace != Namespace::Work
                 && !self.known.blobs.holds(hash)

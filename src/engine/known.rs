@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use bytes::Bytes;
 
+use super::artifacts::Artifacts;
 use super::authority::Members;
 use super::blobs::Blobs;
 use super::catalog::{Catalog, Inventory};
@@ -27,6 +28,7 @@ pub struct Known {
     pub members: Members,
     pub streams: Streams,
     pub blobs: Blobs,
+    pub artifacts: Artifacts,
     pub catalog: Catalog,
     pub(super) shelf: Box<dyn Shelf>,
     /// Emptied whenever the targets or the members change.

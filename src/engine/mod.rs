@@ -4,6 +4,7 @@
 //! The actors are one driver, and the simulator is another.
 
 pub mod alarm;
+mod artifacts;
 pub mod authority;
 mod blobs;
 pub mod catalog;
@@ -11,6 +12,7 @@ pub mod clock;
 pub mod effect;
 mod fold;
 mod known;
+pub mod pruning;
 mod refusal;
 pub mod replication;
 mod saved;
@@ -25,6 +27,7 @@ use bytes::Bytes;
 use self::authority::Invitations;
 use self::effect::Batch;
 pub use self::known::Known;
+use self::pruning::{Pruning, Retention};
 pub use self::refusal::Refusal;
 use self::replication::Peers;
 use self::supervision::Supervision;
@@ -33,6 +36,7 @@ use crate::model::entry::Note;
 use crate::model::grant::Identity;
 use crate::model::id::{BootId, Hash, Incarnation};
 use crate::model::record::{Payload, Presence, Record};
+use crate::model::stream::{Audience, Position, Span, StreamId};
 use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
 /// Content up to this size travels inside its record, which saves a round trip.
@@ -43,6 +47,8 @@ pub trait Shelf: Send {
     fn blob(&self, hash: &Hash) -> Option<Bytes>;
     /// One of the pieces that `Node::pieces` returned.
     fn piece(&self, key: &[u8]) -> Option<Bytes>;
+    /// Hands `take` the durable spans that reach past `after`, in order, for as long as it returns true.
+    fn spans(&self, stream: &StreamId, after: Position, take: &mut dyn FnMut(Span) -> bool);
 }
 
 #[derive(Clone, Debug, Default)]
@@ -51,6 +57,10 @@ pub struct Settings {
     pub slots: usize,
     pub version: String,
     pub addresses: Vec<String>,
+    /// Absent: this node prunes nothing of its own.
+    pub retention: Option<Retention>,
+    /// Each artifact is in this folder, under its hash.
+    pub artifact_folder: String,
     /// For tests: folding a record that holds these bytes panics.
     pub poison: Option<Vec<u8>>,
 }
@@ -71,6 +81,7 @@ pub struct Node {
     known: Known,
     invitations: Invitations,
     peers: Peers,
+    pruning: Pruning,
     runs: Runs,
     schedules: Schedules,
     supervision: Supervision,
@@ -96,7 +107,7 @@ fn payload(bytes: Vec<u8>, blobs: &mut Vec<Bytes>) -> Payload {
 impl Node {
     /// An empty node. `restore` and `replay` bring it up to date, and then `start` lets it decide.
     pub fn new(identity: Identity, settings: Settings, shelf: Box<dyn Shelf>) -> Self {
-        let (now, boot, clock, members, streams, blobs, catalog) = Default::default();
+        let (now, boot, clock, members, streams, blobs, artifacts, catalog) = Default::default();
         let me = identity.grant.clone();
         let mut known = Known {
             me,
@@ -106,6 +117,7 @@ impl Node {
             members,
             streams,
             blobs,
+            artifacts,
             catalog,
             shelf,
             inventory: OnceCell::new(),
@@ -120,6 +132,7 @@ impl Node {
             known,
             invitations: Invitations::default(),
             peers: Peers::default(),
+            pruning: Pruning::default(),
             runs: Runs::default(),
             schedules: Schedules::default(),
             supervision: Supervision::default(),
@@ -142,10 +155,13 @@ impl Node {
         let (version, addresses) = (self.settings.version.clone(), self.settings.addresses.clone());
         if (&last.version, &last.addresses) != (&version, &addresses) {
             let presence = Presence { serial: last.serial.saturating_add(1), version, addresses };
-            self.write(self.known.own_reports().audience, Record::Presence(presence));
+            let audience =
+                if self.known.me.seat.is_hub() { Audience::Fleet } else { self.known.own_reports().audience };
+            self.write(audience, Record::Presence(presence));
         }
         self.runs.reconsider_all();
         self.schedules.forget_timetables();
+        self.pruning.note_start();
         steady
     }
 
@@ -179,6 +195,7 @@ impl Node {
         self.publish();
         self.poll_schedules();
         self.poll_runs();
+        self.poll_pruning();
         self.poll_peers();
         self.known.blobs.forget_fresh();
         std::mem::take(&mut self.batch)
@@ -186,7 +203,14 @@ impl Node {
 
     /// When to poll again if nothing else happens.
     pub fn wake(&self) -> Option<SteadyTime> {
-        [self.runs.wake(), self.schedules.wake(), self.peers.wake()].into_iter().flatten().min()
+        let wakes = [
+            self.runs.wake(),
+            self.schedules.wake(),
+            self.peers.wake(),
+            self.pruning.wake(),
+            self.known.artifacts.wake(),
+        ];
+        wakes.into_iter().flatten().min()
     }
 
     /// Bytes that no other call, here or on any node, returns.

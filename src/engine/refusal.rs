@@ -33,3 +33,9 @@ impl Refusal {
         Self::new(format!("there is no {what} named `{name}`")).hint(hint)
     }
 }
+
+impl From<anyhow::Error> for Refusal {
+    fn from(error: anyhow::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| Self::new(format!("{error:#}")))
+    }
+}

@@ -25,7 +25,7 @@ impl Node {
         self.unsaved || self.runs.has_resting(&self.known)
     }
 
-    /// The pieces that have changed. Runs at rest leave memory, and come back from the shelf when needed.
+    /// The pieces that have changed, of which an empty one is gone. Runs at rest leave memory, and come back from the shelf when needed.
     /// Call it only straight after `poll` or `replay`.
     pub fn pieces(&mut self) -> Vec<(Vec<u8>, Bytes)> {
         let mut pieces = self.runs.pieces(&self.known);
@@ -33,7 +33,7 @@ impl Node {
         let node = (
             (known.now, &known.clock, &known.members, &known.streams, &known.blobs),
             (&self.invitations, &self.peers, &self.schedules, self.supervision.runner),
-            (&self.awaited_definitions, self.publish_due),
+            (&self.awaited_definitions, self.publish_due, &self.pruning),
         );
         pieces.push((NODE_KEY.to_vec(), compress(&node).into()));
         if std::mem::take(&mut self.catalog_unsaved) {
@@ -50,7 +50,7 @@ impl Node {
                 (
                     (known.now, known.clock, known.members, known.streams, known.blobs),
                     (self.invitations, self.peers, self.schedules, self.supervision.runner),
-                    (self.awaited_definitions, self.publish_due),
+                    (self.awaited_definitions, self.publish_due, self.pruning),
                 ) = expand(value)?;
             }
             CATALOG_KEY => known.catalog = expand(value)?,

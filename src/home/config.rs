@@ -137,6 +137,14 @@ pub struct Config {
     pub pass_env: Vec<String>,
     #[serde(skip_serializing)]
     pub watchdog: Period,
+    #[serde(skip_serializing)]
+    pub keep: Period,
+    #[serde(skip_serializing)]
+    pub keep_runs: u64,
+    #[serde(skip_serializing)]
+    pub keep_assignments: u64,
+    #[serde(skip_serializing)]
+    pub quota: Option<bytesize::ByteSize>,
     #[serde(rename = "uplink", skip_serializing_if = "Vec::is_empty")]
     pub uplinks: Vec<Uplink>,
 }
@@ -151,6 +159,10 @@ impl Default for Config {
             grace: Period::seconds(5),
             pass_env: Vec::new(),
             watchdog: Period::seconds(30),
+            keep: Period::days(30),
+            keep_runs: 10_000,
+            keep_assignments: 100_000,
+            quota: None,
             uplinks: Vec::new(),
         }
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Config, Home};
 use crate::model::codec::{self, base64};
-use crate::model::grant::{Credential, Identity};
+use crate::model::grant::{Credential, Identity, seal_key};
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
 
@@ -57,7 +57,7 @@ impl Keys {
 
     /// The public half.
     pub fn seal_key(&self) -> anyhow::Result<[u8; 32]> {
-        Ok(x25519_dalek::PublicKey::from(&x25519_dalek::StaticSecret::from(self.seal.bytes()?)).to_bytes())
+        Ok(seal_key(self.seal.bytes()?))
     }
 }
 
@@ -94,7 +94,7 @@ impl Home {
         let root_key = root.signing()?;
         let keys = Keys::random(Some(root))?;
         self.write(KEYS_FILE, &serde_json::to_vec_pretty(&keys)?)?;
-        let identity = Identity::found(root_key, keys.signing()?, keys.seal_key()?, name, site);
+        let identity = Identity::found(root_key, keys.signing()?, keys.seal.bytes()?, name, site);
         self.settle(identity.fleet, &identity.credential, config)?;
         Ok(identity)
     }
@@ -139,6 +139,7 @@ impl Home {
         Ok(Some(Identity {
             fleet,
             key,
+            unseal: keys.seal.bytes()?,
             grant,
             credential,
             root: keys.root.as_ref().map(Secret::signing).transpose()?,

@@ -14,6 +14,7 @@ use crate::model::fault::Spot;
 use crate::model::limits::BLOB_BYTES;
 
 const UNSUPPORTED_KINDS: &[&str] = &["service", "client", "scaleset"];
+const KINDS: [Kind; 5] = [Kind::Target, Kind::Group, Kind::Task, Kind::Workflow, Kind::Schedule];
 const COMMON: &[&str] = &["kind", "name", "description", "active"];
 
 fn shape(kind: Kind) -> Shape {
@@ -28,7 +29,7 @@ fn shape(kind: Kind) -> Shape {
         Kind::Workflow => {
             Shape { what: "a workflow", fields: &[COMMON, workflow::FIELDS], unsupported: job::UNSUPPORTED }
         }
-        Kind::Schedule => Shape {
+        Kind::Schedule | Kind::Artifact => Shape {
             what: "a schedule",
             fields: &[COMMON, &["cron", "workflow", "target", "group", "params", "missed"]],
             unsupported: &["service", "scaleset", "capacity"],
@@ -53,6 +54,7 @@ pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Do
             Definition::Workflow(workflow::read(&fields, folder, &mut spots, &mut active_steps))
         }
         Kind::Schedule => Definition::Schedule(schedule(&fields, &mut spots)?),
+        Kind::Artifact => return None,
     };
     let (name, span) = name?;
     // A target's fields are all bounded, and there may be very many targets.
@@ -64,7 +66,7 @@ pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Do
 }
 
 fn kind(node: &Node) -> Checked<Kind> {
-    let kinds = Kind::ALL.map(Kind::as_str);
+    let kinds = KINDS.map(Kind::as_str);
     let listed = || format!("the kinds are {}", kinds.join(", "));
     let entries = node.entries().map_err(|_| {
         node.expected("a definition").hint("each document is a mapping with `kind:` and `name:`")
@@ -77,7 +79,7 @@ fn kind(node: &Node) -> Checked<Kind> {
             .maybe_hint(misspelt.map(|(_, hint)| hint)));
     };
     let text = entry.node.text()?;
-    Kind::ALL.into_iter().find(|kind| kind.as_str() == text).ok_or_else(|| {
+    KINDS.into_iter().find(|kind| kind.as_str() == text).ok_or_else(|| {
         if UNSUPPORTED_KINDS.contains(&text) {
             Problem::new(entry.node.span, format!("the kind `{text}` is not supported by this version"))
                 .hint(listed())

@@ -9,10 +9,13 @@ use super::problem::{Checked, Problem, Problems, quote};
 use super::source::Span;
 use super::tree::{Node, Value};
 use super::{value, variables};
+use crate::model::artifact::Label;
 use crate::model::definition::{File, FilePath, Retry, Task};
+use crate::model::limits::ARTIFACTS_PER_JOB;
 
-pub const FIELDS: &[&str] = &["run", "command", "files", "env", "dir", "timeout", "heartbeat", "retry"];
-pub const UNSUPPORTED: &[&str] = &["user", "secrets", "artifacts", "lease"];
+pub const FIELDS: &[&str] =
+    &["run", "command", "files", "env", "dir", "timeout", "heartbeat", "retry", "artifacts"];
+pub const UNSUPPORTED: &[&str] = &["user", "secrets", "lease"];
 
 const RETRY: Shape = Shape {
     what: "`retry`",
@@ -48,6 +51,7 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
             timeout: fields.get("timeout", value::period),
             heartbeat: fields.get("heartbeat", value::period),
             retry: fields.nested("retry", &RETRY).map(|fields| retry(&fields)).unwrap_or_default(),
+            artifacts: artifacts(fields),
         };
         if let Some(node) = fields.items("command").next().or_else(|| fields.node("run"))
             && let Some(Some(path)) = fields.problems.keep(relative_program(&task, node.span))
@@ -85,6 +89,29 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
             }
         }
     }
+}
+
+/// Each arrives in a variable that is named after it, so no two may share a name.
+fn artifacts(fields: &Fields) -> Vec<Label> {
+    let (mut spellings, mut count) = (variables::Spellings::default(), 0);
+    fields.list("artifacts", |node| {
+        let hint = "write it like \"firmware:2.1\", with no space after the colon";
+        let label: Label = node
+            .text()
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or_else(|| node.expected("NAME:VERSION").hint(hint))?;
+        count += 1;
+        if count == ARTIFACTS_PER_JOB + 1 {
+            return Err(Problem::new(
+                node.span,
+                format!("a job can have at most {ARTIFACTS_PER_JOB} artifacts"),
+            )
+            .hint("put several files in one archive"));
+        }
+        spellings.admit(&Node::scalar(label.name(), node.span))?;
+        Ok(label)
+    })
 }
 
 fn run(node: &Node) -> Checked<String> {

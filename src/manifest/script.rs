@@ -34,7 +34,8 @@ fn task(path: &Path, pins: &mut Pins) -> Checked<Document> {
         check_line_ends(&file.path, content)?;
         command.insert(0, "/bin/sh".to_owned());
     }
-    let retry = Retry { attempts: Some(NonZeroU32::MIN), ..Retry::default() };
+    let retry =
+        Retry { attempts: Some(NonZeroU32::MIN), not_reachable: Some(Vec::new()), ..Retry::default() };
     let task = Task { command, files: vec![file], retry, ..Task::default() };
     Ok(Document { name, definition: Definition::Task(task), active: None, active_steps: BTreeMap::new() })
 }

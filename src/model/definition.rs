@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use super::artifact::{Artifact, Label};
 use super::calendar::Cron;
 use super::id::Hash;
 use super::name::Name;
@@ -40,10 +41,12 @@ pub enum Kind {
     Task,
     Workflow,
     Schedule,
+    Artifact,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::Target, Self::Group, Self::Task, Self::Workflow, Self::Schedule];
+    pub const ALL: [Self; 6] =
+        [Self::Target, Self::Group, Self::Task, Self::Workflow, Self::Schedule, Self::Artifact];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -52,6 +55,7 @@ impl Kind {
             Self::Task => "task",
             Self::Workflow => "workflow",
             Self::Schedule => "schedule",
+            Self::Artifact => "artifact",
         }
     }
 }
@@ -70,6 +74,7 @@ pub enum Definition {
     Task(Task),
     Workflow(Workflow),
     Schedule(Schedule),
+    Artifact(Artifact),
 }
 
 impl Definition {
@@ -80,6 +85,7 @@ impl Definition {
             Self::Task(_) => Kind::Task,
             Self::Workflow(_) => Kind::Workflow,
             Self::Schedule(_) => Kind::Schedule,
+            Self::Artifact(_) => Kind::Artifact,
         }
     }
 
@@ -97,7 +103,7 @@ impl Definition {
             Self::Workflow(workflow) => {
                 workflow.files.iter().chain(workflow.steps.iter().flat_map(|step| &step.job.files)).collect()
             }
-            Self::Target(_) | Self::Group(_) | Self::Schedule(_) => Vec::new(),
+            Self::Target(_) | Self::Group(_) | Self::Schedule(_) | Self::Artifact(_) => Vec::new(),
         }
     }
 }
@@ -150,6 +156,7 @@ sparse! {
         timeout: Option<Period>,
         heartbeat: Option<Period>,
         retry: Retry,
+        artifacts: Vec<Label>,
     }
 }
 

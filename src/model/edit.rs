@@ -14,6 +14,14 @@ pub enum Namespace {
     /// Tasks and workflows.
     Work,
     Schedule,
+    Artifact,
+}
+
+impl Namespace {
+    /// Whether a hub's edits go to everyone as they are. Of the others, each site gets only what it needs.
+    pub fn is_fleet_wide(self) -> bool {
+        matches!(self, Self::Work | Self::Artifact)
+    }
 }
 
 impl From<Kind> for Namespace {
@@ -23,6 +31,7 @@ impl From<Kind> for Namespace {
             Kind::Group => Self::Group,
             Kind::Task | Kind::Workflow => Self::Work,
             Kind::Schedule => Self::Schedule,
+            Kind::Artifact => Self::Artifact,
         }
     }
 }

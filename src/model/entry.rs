@@ -3,8 +3,11 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::grant::Seat;
+use super::bundle::Word;
+use super::floor::Floor;
+use super::grant::{Grant, Seat};
 use super::id::{BootId, Hash, PublicKey, RunId, RunnerId};
+use super::marks::Marks;
 use super::name::Name;
 use super::stream::{Position, Span, StreamId};
 use super::time::{Now, Period, SteadyTime, WallTime};
@@ -19,6 +22,7 @@ pub enum Entry {
         bytes: Bytes,
     },
     Note(Note),
+    Floor(Box<Floor>),
 }
 
 /// What a node must remember, and never sends.
@@ -57,6 +61,18 @@ pub enum Note {
     },
     /// The operator says that the wall clock is right.
     ClockTrusted,
+    /// The node has let go of these records, and of the runs that stood on them.
+    Swept {
+        stream: StreamId,
+        through: Marks,
+    },
+    /// Left by a compaction in place of the entry that brought this grant.
+    Member(Grant),
+    /// From the bundle that was last imported from this node.
+    Word {
+        key: PublicKey,
+        word: Word,
+    },
 }
 
 /// A schedule's pattern in one time zone.

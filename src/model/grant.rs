@@ -93,6 +93,10 @@ impl Seat {
         matches!(self.role, Role::Hub | Role::Edge).then(|| self.scope())
     }
 
+    pub fn reads_only_its_site(&self) -> bool {
+        !self.is_hub() && self.carries.is_empty()
+    }
+
     pub fn reads(&self, audience: &Audience) -> bool {
         match audience {
             Audience::Fleet => true,
@@ -103,6 +107,11 @@ impl Seat {
                     || (self.role == Role::Relay && self.carries.contains(site))
             }
         }
+    }
+
+    /// Job output may hold anything, so an edge does not get that of a hub at its site.
+    pub fn reads_output_of(&self, owner: &Self) -> bool {
+        self.is_hub() || (!owner.is_hub() && self.reads(&Audience::Reports(owner.site.clone())))
     }
 
     pub fn writes(&self, audience: &Audience) -> bool {
@@ -170,20 +179,26 @@ pub struct Identity {
     /// The fleet's root key, which is also its id.
     pub fleet: PublicKey,
     pub key: SigningKey,
+    /// The private half of the grant's `seal_key`.
+    pub unseal: [u8; 32],
     pub grant: Grant,
     pub credential: Credential,
     /// Only on the hub that founded the fleet.
     pub root: Option<SigningKey>,
 }
 
+pub fn seal_key(unseal: [u8; 32]) -> [u8; 32] {
+    x25519_dalek::x25519(unseal, x25519_dalek::X25519_BASEPOINT_BYTES)
+}
+
 impl Identity {
     /// A new fleet's first hub.
-    pub fn found(root: SigningKey, key: SigningKey, seal_key: [u8; 32], name: Name, site: Name) -> Self {
+    pub fn found(root: SigningKey, key: SigningKey, unseal: [u8; 32], name: Name, site: Name) -> Self {
         let fleet = PublicKey::of(&root);
         let seat = Seat { name, site, role: Role::Hub, carries: Vec::new() };
-        let grant = Grant { key: PublicKey::of(&key), seal_key, seat };
+        let grant = Grant { key: PublicKey::of(&key), seal_key: seal_key(unseal), seat };
         let credential = Credential { grant: SignedGrant::new(&fleet, &grant, &root), issuer: None };
-        Self { fleet, key, grant, credential, root: Some(root) }
+        Self { fleet, key, unseal, grant, credential, root: Some(root) }
     }
 
     /// Signs a grant, if this node may: any hub for other roles, and only the root key for a hub.

@@ -37,9 +37,16 @@ macro_rules! digest {
                 if !from.is_human_readable() {
                     return <[u8; 32]>::deserialize(from).map(Self);
                 }
-                let text = String::deserialize(from)?;
-                let bytes = HEXLOWER.decode(text.as_bytes()).map_err(de::Error::custom)?;
-                bytes.try_into().map(Self).map_err(|_| de::Error::custom("expected 64 hex digits"))
+                String::deserialize(from)?.parse().map_err(de::Error::custom)
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = &'static str;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                let bytes = HEXLOWER.decode(text.as_bytes()).ok().and_then(|bytes| bytes.try_into().ok());
+                bytes.map(Self).ok_or("expected 64 hex digits")
             }
         }
     };

@@ -40,3 +40,6 @@ pub const TAIL_BYTES: usize = 2 * KIB;
 /// A definition or a plan.
 pub const BLOB_BYTES: usize = 64 * MIB;
 pub const RECORD_BYTES: usize = 128 * KIB;
+pub const ARTIFACT_BYTES: u64 = 32 * 1024 * MIB as u64;
+/// Of one task or step.
+pub const ARTIFACTS_PER_JOB: usize = 64;

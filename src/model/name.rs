@@ -83,10 +83,12 @@ impl fmt::Debug for Name {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word = word.to_lowercase();
-    let allowed = word.chars().count().div_ceil(3).max(2);
+    let (typed, word) = (word, word.to_lowercase());
+    let letters = word.chars().count();
+    let allowed = letters.div_ceil(3).max(2).min(letters.saturating_sub(1));
     candidates
         .into_iter()
+        .filter(|candidate| *candidate != typed)
         .map(|candidate| (strsim::osa_distance(&word, &candidate.to_lowercase()), candidate))
         .filter(|(distance, _)| *distance <= allowed)
         .min()

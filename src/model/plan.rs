@@ -1,9 +1,11 @@
 //! A run, expanded once into assignments, their owners and what each waits for.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::artifact::Label;
 use super::codec::{self, Malformed};
 use super::definition::Values;
 use super::id::{Hash, Ordinal, PublicKey};
@@ -42,10 +44,12 @@ pub struct Pins {
     /// A workflow or a task.
     pub definition: Hash,
     pub tasks: Vec<(Name, Hash)>,
+    /// By the labels that the steps use.
+    pub artifacts: BTreeMap<Label, Hash>,
 }
 
 impl Pins {
-    pub fn hashes(&self) -> impl Iterator<Item = Hash> {
+    pub fn definitions(&self) -> impl Iterator<Item = Hash> {
         std::iter::once(self.definition).chain(self.tasks.iter().map(|(_, hash)| *hash))
     }
 }
@@ -84,8 +88,9 @@ impl Properties {
         std::iter::from_fn(move || parts.next().zip(parts.next()))
     }
 
+    /// Case does not count, as it does not in a job's environment or a spreadsheet's header.
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.iter().find(|(key, _)| *key == name).map(|(_, value)| value)
+        self.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
     pub fn values(&self) -> Values {

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec;
 use super::edit::{Edit, SiteCopy};
+use super::frame::Holding;
 use super::grant::Credential;
 use super::id::Hash;
 use super::stream::{Envelope, Position};
@@ -44,6 +45,8 @@ records! {
     1 Opening(Box<Opening>) critical: true,
     2 Granted(Box<Credential>) critical: true,
     3 Presence(Presence) critical: false,
+    4 Receipt(Vec<Holding>) critical: false,
+    5 Filler(()) critical: false,
     10 Edit(Edit) critical: true,
     11 SiteCopy(SiteCopy) critical: true,
     20 Submitted(Submitted) critical: true,

@@ -50,6 +50,13 @@ pub struct Position {
     pub count: u64,
 }
 
+/// Where a record is.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Location {
+    pub stream: StreamId,
+    pub position: Position,
+}
+
 /// A record as it is hashed, stored and relayed, whether or not this version knows its kind.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {

@@ -54,7 +54,8 @@ pub enum Action {
     /// A rollout's own pause, which lets started roots finish. Lifting it accepts these roots' setbacks.
     Abort {
         reason: String,
-        roots: Vec<u32>,
+        /// Each with the number of retries that had been asked for under it.
+        roots: Vec<(u32, u32)>,
     },
     /// Ends these pauses, aborts or cancels.
     Lift(Vec<RequestId>),

@@ -1,9 +1,10 @@
 //! Where the runner and its jobs keep things in a node's data folder.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::model::id::{RunId, RunnerId};
+use crate::model::id::{PublicKey, RunId, RunnerId};
 use crate::model::job::JobId;
 
 /// More than one, because an agent may start a runner and die before it has asked about the one before.
@@ -32,6 +33,26 @@ impl Folder {
     /// It exists only once the job has printed something.
     pub fn log(&self, job: JobId) -> PathBuf {
         self.logs(job.run).join(format!("{}.{}.log", job.ordinal, job.number))
+    }
+
+    /// Another node's, as a bundle brought it.
+    pub fn copied_log(&self, owner: &PublicKey, job: JobId) -> PathBuf {
+        self.logs(job.run).join(format!("{}.{}.{owner:.16}.log", job.ordinal, job.number))
+    }
+
+    /// Those that have a working folder or logs.
+    pub fn runs(&self) -> BTreeSet<RunId> {
+        let entries = ["work", "logs"].into_iter().filter_map(|name| fs::read_dir(self.data.join(name)).ok());
+        entries
+            .flatten()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+            .map(RunId)
+            .collect()
+    }
+
+    pub fn remove(&self, run: RunId) -> io::Result<()> {
+        let folders = [self.logs(run), self.work(run)].into_iter().filter(|folder| folder.exists());
+        folders.map(fs::remove_dir_all).fold(Ok(()), Result::and)
     }
 
     pub(super) fn data(&self) -> &Path {

@@ -2,22 +2,27 @@
 //!
 //! This module knows entries and opaque pieces of state. It never knows what a record means.
 
+mod compaction;
+pub mod depot;
 mod index;
 mod journal;
 mod reader;
+mod segment;
 mod tables;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, RwLock};
 
 use bytes::Bytes;
 use serde::Serialize;
 
-use self::index::Index;
-use self::journal::{Journal, Tail};
+pub use self::compaction::Sieve;
+use self::index::{Contents, Index};
+use self::journal::Journal;
 pub use self::reader::Reader;
+use self::segment::Tail;
 use self::tables::Tables;
 pub use self::writer::{Committer, Writer};
 use crate::model::codec::{self, Malformed};
@@ -31,9 +36,8 @@ const REPLAY_BYTES_PER_SAVE: usize = 8 * 1024 * 1024;
 
 /// Keys that the store uses itself start with a zero byte.
 const TAIL_KEY: &[u8] = b"\0tail";
-const INDEX_KEY: &[u8] = b"\0index";
 
-/// A key, and its new value.
+/// A key, and its new value. An empty value removes the key.
 pub type Piece = (Vec<u8>, Bytes);
 
 #[derive(Debug, thiserror::Error)]
@@ -73,15 +77,18 @@ struct Shared {
     seal: Vec<u8>,
     tables: Tables,
     index: Mutex<Index>,
+    /// Held from looking up a place until it is read, since a compaction moves entries.
+    places: RwLock<()>,
 }
 
 impl Shared {
-    fn new(folder: &Path, maker: &Maker, tables: Tables, index: Index) -> Arc<Self> {
+    fn new(folder: &Path, maker: &Maker, tables: Tables) -> Arc<Self> {
         Arc::new(Self {
             journal: folder.join(JOURNAL_FOLDER),
             seal: codec::encode(maker),
             tables,
-            index: index.into(),
+            index: Mutex::default(),
+            places: RwLock::default(),
         })
     }
 
@@ -91,9 +98,7 @@ impl Shared {
 
     /// Adds the store's own pieces to a fold's, all as of `tail`.
     fn complete(&self, mut pieces: Vec<Piece>, tail: Tail) -> Vec<Piece> {
-        let mut index = self.index();
-        pieces.extend(index.take_pages());
-        pieces.push((INDEX_KEY.to_vec(), codec::encode(&*index).into()));
+        pieces.extend(self.index().take_unsaved());
         pieces.push((TAIL_KEY.to_vec(), codec::encode(&tail).into()));
         pieces
     }
@@ -118,25 +123,49 @@ pub fn open<F: Fold>(
         Ok(restored) => restored,
         Err(reason) => {
             tracing::debug!("rebuilding from the journal, because {reason}");
-            let shared =
-                Shared::new(folder, maker, Tables::fresh(&folder.join(SLED_FOLDER))?, Index::default());
+            let shared = Shared::new(folder, maker, Tables::fresh(&folder.join(SLED_FOLDER))?);
             (new_fold(Reader::new(&shared)), shared, Tail::default())
         }
     };
-    let mut unsaved = 0;
-    let journal = Journal::open(&shared.journal, from, |entries, tail| {
-        for (place, entry) in entries {
-            unsaved += place.bytes as usize;
-            shared.index().note(&entry, place, &shared.tables);
-            fold.replay(entry);
-        }
-        if unsaved >= REPLAY_BYTES_PER_SAVE {
-            unsaved = 0;
-            shared.tables.write(shared.complete(fold.pieces(), tail), &shared.seal)?;
-        }
-        Ok(())
-    })?;
+    let journal = replay(&mut fold, &shared, from)?;
     Ok((fold, Reader::new(&shared), Writer::new(journal, shared)))
+}
+
+/// Indexes every segment, and folds the frames after `from`.
+fn replay(fold: &mut impl Fold, shared: &Shared, from: Tail) -> Result<Journal, StoreError> {
+    let (folder, tables, mut unsaved) = (&shared.journal, &shared.tables, 0);
+    let headers = segment::list(folder)?;
+    let (mut tail, mut torn) = (Tail::default(), false);
+    for header in headers.iter().copied() {
+        if torn || header.follows != tail.next {
+            return Err(StoreError::Damaged { path: segment::path(folder, tail.segment), offset: tail.end });
+        }
+        shared.index().close(tables);
+        let saved = Contents::saved(header.number, tables)?;
+        if let Some(contents) = saved.filter(|it| it.header == header && header.number < from.segment) {
+            shared.index().adopt(&contents);
+            tail = contents.tail;
+            continue;
+        }
+        (tail, torn) = header.scan(folder, |entries, tail| {
+            shared.index().note((header, tail), entries.iter().map(|(place, entry)| (*place, entry)), tables);
+            for (place, entry) in entries.into_iter().filter(|_| tail > from) {
+                unsaved += place.bytes as usize;
+                fold.replay(entry);
+            }
+            if unsaved >= REPLAY_BYTES_PER_SAVE {
+                unsaved = 0;
+                tables.write(shared.complete(fold.pieces(), tail), &shared.seal)?;
+            }
+            Ok(())
+        })?;
+    }
+    let header = headers.last().copied().unwrap_or_default();
+    // sled reflects a commit that was acknowledged, so this is no torn write.
+    if tail < from {
+        return Err(StoreError::Damaged { path: segment::path(folder, tail.segment), offset: tail.end });
+    }
+    Journal::resume(folder, header, tail, torn)
 }
 
 fn restore<F: Fold>(
@@ -147,9 +176,8 @@ fn restore<F: Fold>(
     let missing = || StoreError::Tables("it is incomplete".to_owned());
     let tables = Tables::open(&folder.join(SLED_FOLDER), &codec::encode(maker))?;
     let tail: Tail = codec::decode(&tables.get(TAIL_KEY)?.ok_or_else(missing)?)?;
-    let index = codec::decode(&tables.get(INDEX_KEY)?.ok_or_else(missing)?)?;
-    let shared = Shared::new(folder, maker, tables, index);
-    if !Journal::holds(&shared.journal, tail) {
+    let shared = Shared::new(folder, maker, tables);
+    if !segment::holds(&shared.journal, tail) {
         return Err(StoreError::Tables("it reflects another journal".to_owned()));
     }
     let mut fold = new_fold(Reader::new(&shared));

@@ -1,11 +1,11 @@
 //! Reads blobs, spans and saved pieces. Any thread may hold a `Reader`.
 
-use std::sync::Arc;
+use std::sync::{Arc, RwLockReadGuard};
 
 use bytes::Bytes;
 
-use super::index::BlobPlace;
-use super::journal::Cursor;
+use super::index::{BlobPlace, Contents, SpanPlaces};
+use super::segment::Cursor;
 use super::{Shared, StoreError};
 use crate::model::entry::Entry;
 use crate::model::id::Hash;
@@ -23,11 +23,20 @@ impl Reader {
         Self(Arc::clone(shared))
     }
 
+    fn hold_places(&self) -> RwLockReadGuard<'_, ()> {
+        self.0.places.read().expect("no thread panics while it replaces a segment")
+    }
+
+    pub fn journal_bytes(&self) -> u64 {
+        self.0.index().bytes()
+    }
+
     pub fn piece(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         self.0.tables.get(key)
     }
 
     pub fn blob(&self, hash: &Hash) -> Result<Option<Bytes>, StoreError> {
+        let _places = self.hold_places();
         let place = self.0.index().blob(hash);
         match place {
             None => Ok(None),
@@ -40,15 +49,23 @@ impl Reader {
     }
 
     /// Hands `take` the durable spans that reach past `after`, in order, for as long as it returns true.
+    /// Where spans were pruned, the next does not follow the last. `take` must not read the journal.
     pub fn spans(
         &self,
         stream: &StreamId,
         mut after: Position,
         mut take: impl FnMut(Span) -> bool,
     ) -> Result<(), StoreError> {
+        let _places = self.hold_places();
         let mut cursor = Cursor::new(&self.0.journal);
         loop {
-            let places = self.0.index().spans_after(stream, after, &self.0.tables)?;
+            let found = self.0.index().spans_after(stream, after);
+            let places = match found {
+                SpanPlaces::Listed(places) => places,
+                SpanPlaces::In(number) => {
+                    Contents::expected(number, &self.0.tables)?.spans_after(stream, after)
+                }
+            };
             if places.is_empty() {
                 return Ok(());
             }

@@ -108,7 +108,7 @@ impl Tables {
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         if let Some(value) = self.staged().get(key) {
-            return Ok(Some(value.clone()));
+            return Ok(Some(value.clone()).filter(|value| !value.is_empty()));
         }
         let Some(stored) = self.db.get().map(|db| db.get(key)).transpose()?.flatten() else {
             return Ok(None);
@@ -138,10 +138,16 @@ impl Tables {
         let db = self.db.get().ok_or_else(|| unusable("it is not open"))?;
         let mut sum = stored_sum(db, SUM_KEY)?;
         let mut batch = sled::Batch::default();
+        let pieces: BTreeMap<Vec<u8>, Bytes> = pieces.into_iter().collect();
         for (key, value) in &pieces {
-            let checksum = checksum(key, value);
-            sum ^= stored_sum(db, key)? ^ checksum;
-            batch.insert(key.as_slice(), [&checksum.to_le_bytes(), &value[..]].concat());
+            sum ^= stored_sum(db, key)?;
+            if value.is_empty() {
+                batch.remove(key.as_slice());
+            } else {
+                let checksum = checksum(key, value);
+                sum ^= checksum;
+                batch.insert(key.as_slice(), [&checksum.to_le_bytes(), &value[..]].concat());
+            }
         }
         batch.insert(SUM_KEY, &sum.to_le_bytes());
         db.apply_batch(batch)?;

@@ -67,7 +67,7 @@ fn filled(count: u64, saved: u64) -> tempfile::TempDir {
         committer.commit(vec![entry(number)], ());
         durable.recv().unwrap();
         if number + 1 == saved {
-            committer.save(times.pieces());
+            committer.save(times.pieces(), None);
             durable.recv().unwrap();
         }
     }
@@ -105,7 +105,7 @@ fn replays_from_sleds_position_in_the_same_boot_and_from_the_start_in_another() 
 }
 
 #[test]
-fn finds_spans_through_pages_in_sled() {
+fn finds_the_spans_after_a_position() {
     let folder = copy(filled(1100, 1050).path());
     let (_, reader, _) = open_in(folder.path(), 1).unwrap();
     let mut ends = Vec::new();
@@ -158,5 +158,66 @@ fn no_flipped_byte_in_sled_loses_anything() {
             (0..600).collect::<Vec<_>>(),
             "offset {offset}"
         );
+    }
+}
+
+/// Keeps the spans above a count, and every hundredth below it.
+struct Above(u64);
+
+impl Sieve for Above {
+    fn keeps_span(&self, _: &StreamId, end: Position) -> bool {
+        end.count > self.0 || end.count.is_multiple_of(100)
+    }
+
+    fn keeps_blob(&self, _: &Hash) -> bool {
+        true
+    }
+
+    fn sift(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
+        entries.retain(
+            |entry| !matches!(entry, Entry::Span(span) if !self.keeps_span(&span.stream, span.end())),
+        );
+        entries
+    }
+}
+
+#[test]
+fn a_compaction_keeps_the_rest_in_order_even_if_it_is_cut_short() {
+    const SPANS: u64 = 400;
+    let large = |count| {
+        let Entry::Span(mut span) = entry(count) else { unreachable!() };
+        span.records[0].body = vec![7; 50_000].into();
+        Entry::Span(span)
+    };
+    let folder = filled(0, 0);
+    let (mut times, reader, writer) = open_in(folder.path(), 1).unwrap();
+    let (done, durable) = std::sync::mpsc::channel();
+    let committer = writer.start(move |_| _ = done.send(()), |error| panic!("{error}")).unwrap();
+    for count in 0..SPANS {
+        times.replay(large(count));
+        committer.commit(vec![large(count)], ());
+        durable.recv().unwrap();
+    }
+    let (before, bytes) = (copy(folder.path()), reader.journal_bytes());
+    committer.save(times.pieces(), Some(Box::new(Above(300))));
+    committer.finish();
+    assert!(reader.journal_bytes() < bytes / 3);
+
+    // The segments that it merged are removed last.
+    let cut_short = copy(folder.path());
+    fs::copy(before.path().join("journal/00000001.log"), cut_short.path().join("journal/00000001.log"))
+        .unwrap();
+    let kept: Vec<u64> = [99, 199].into_iter().chain(299..SPANS).collect();
+    for (folder, boot, seen) in
+        [(&folder, 1, (0..SPANS).collect()), (&folder, 2, kept.clone()), (&cut_short, 2, kept.clone())]
+    {
+        let folder = copy(folder.path());
+        let ((times, reader, _), mut found) = (open_in(folder.path(), boot).unwrap(), Vec::new());
+        let take = |span: Span| {
+            found.push(span.after.count);
+            true
+        };
+        reader.spans(&STREAM, position(0), take).unwrap();
+        assert_eq!((times.seen, found), (seen, kept.clone()));
     }
 }

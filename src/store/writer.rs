@@ -3,8 +3,9 @@
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use super::compaction::compact;
 use super::journal::Journal;
-use super::{Piece, Shared, StoreError};
+use super::{Piece, Shared, Sieve, StoreError};
 use crate::model::entry::Entry;
 
 /// A group commit takes no further batch once it has this many entries.
@@ -12,7 +13,27 @@ const ENTRIES_PER_GROUP: usize = 4096;
 
 enum Work<E> {
     Commit(Vec<Entry>, E),
-    Save(Vec<Piece>),
+    Save(Vec<Piece>, Option<Box<dyn Sieve>>),
+}
+
+struct Save {
+    pieces: Vec<Piece>,
+    /// With the segment that was being written as it was made.
+    sieve: Option<(Box<dyn Sieve>, u32)>,
+}
+
+impl Save {
+    fn write(self, shared: &Shared) -> Result<(), StoreError> {
+        shared.tables.write(self.pieces, &shared.seal)?;
+        match self.sieve.map(|(sieve, segment)| compact(shared, &*sieve, segment)) {
+            // The old segments stand until the new one does, so nothing is lost but space.
+            Some(Err(error @ StoreError::Io { .. })) => {
+                tracing::warn!("cannot compact the journal: {error}");
+                Ok(())
+            }
+            outcome => outcome.unwrap_or(Ok(())),
+        }
+    }
 }
 
 /// A journal that is ready to be written.
@@ -48,10 +69,7 @@ impl Writer {
             self.write(&inbox, &saves, carry_out).unwrap_or_else(failed);
         })?;
         let tables = thread::Builder::new().name("sled-save".to_owned()).spawn(move || {
-            to_save
-                .iter()
-                .try_for_each(|pieces| saver.tables.write(pieces, &saver.seal))
-                .unwrap_or_else(save_failed);
+            to_save.iter().try_for_each(|save: Save| save.write(&saver)).unwrap_or_else(save_failed);
         })?;
         Ok(Committer { shared, work, threads: [journal, tables] })
     }
@@ -59,7 +77,7 @@ impl Writer {
     fn write<E>(
         mut self,
         inbox: &mpsc::Receiver<Work<E>>,
-        saves: &mpsc::Sender<Vec<Piece>>,
+        saves: &mpsc::Sender<Save>,
         mut carry_out: impl FnMut(Vec<E>),
     ) -> Result<(), StoreError> {
         while let Ok(first) = inbox.recv() {
@@ -70,7 +88,7 @@ impl Writer {
                         entries.extend(batch);
                         effects.push(then);
                     }
-                    Work::Save(pieces) => save = Some(pieces),
+                    Work::Save(pieces, sieve) => save = Some((pieces, sieve)),
                 }
                 // A save reflects the batches before it and no others, so it ends its group.
                 if save.is_some() || entries.len() >= ENTRIES_PER_GROUP {
@@ -79,15 +97,15 @@ impl Writer {
             }
             if !entries.is_empty() {
                 let places = self.journal.append(&entries)?;
-                let mut index = self.shared.index();
-                for (entry, place) in entries.iter().zip(places) {
-                    index.note(entry, place, &self.shared.tables);
-                }
+                let frame = (self.journal.header(), self.journal.tail());
+                self.shared.index().note(frame, places.into_iter().zip(&entries), &self.shared.tables);
             }
             carry_out(effects);
-            if let Some(pieces) = save {
+            if let Some((pieces, sieve)) = save {
+                let tail = self.journal.tail();
+                let sieve = sieve.map(|sieve| (sieve, tail.segment));
                 // The other thread has already reported why it is gone.
-                let _ = saves.send(self.shared.complete(pieces, self.journal.tail()));
+                let _ = saves.send(Save { pieces: self.shared.complete(pieces, tail), sieve });
             }
         }
         Ok(())
@@ -102,9 +120,10 @@ impl<E> Committer<E> {
     }
 
     /// Saves pieces that reflect exactly the batches committed so far. They can be read back at once.
-    pub fn save(&self, pieces: Vec<Piece>) {
+    /// With a sieve as of the same moment, the journal is then compacted.
+    pub fn save(&self, pieces: Vec<Piece>, sieve: Option<Box<dyn Sieve>>) {
         self.shared.tables.stage(&pieces);
-        let _ = self.work.send(Work::Save(pieces));
+        let _ = self.work.send(Work::Save(pieces, sieve));
     }
 
     /// Returns when all that was handed over is written.

@@ -79,6 +79,7 @@ fn replace_stuck_spares_a_healthy_agent_and_replaces_a_missing_or_frozen_one() {
         hub.await_agent();
 
         hub.agent().freeze();
+        hub.run("sync --timeout 10ms").fails(4, "did not answer");
         let mut asking = hub.spawn("status");
         let mut successor = sandbox.folder("hub");
         successor.launch("agent --replace-stuck");

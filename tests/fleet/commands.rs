@@ -128,7 +128,7 @@ fn a_script_runs_once_on_each_root_and_its_output_is_shown() {
     assert_holds(&printed, "hello from hub on hub");
     assert_holds(&printed, "hello from till on edge");
 
-    sandbox.write("fail.sh", format!("{NOTE}; echo no luck; exit 3"));
+    sandbox.write("fail.sh", format!("{NOTE}; echo no luck; exit 75"));
     assert_holds(hub.run("run --script fail.sh --group north").exits(1).out, "no luck");
     assert_eq!(sandbox.ran(), ["fail.sh"]);
 }

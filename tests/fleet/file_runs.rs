@@ -96,6 +96,21 @@ fn ctrl_c_ends_the_jobs_and_the_run_resumes() {
 }
 
 #[test]
+fn ctrl_c_in_a_step_that_runs_at_most_once_does_not_start_the_run_again() {
+    let sandbox = chain();
+    sandbox.write(
+        "chain.yaml",
+        sandbox.read("chain.yaml").replace("needs: [first]", "needs: [first], retry: {attempts: 1}"),
+    );
+    let mut running = start_and_reach_the_second_step(&sandbox);
+    running.process().signal(Signal::INT);
+    running.finish().exits(130);
+    sandbox.release();
+    assert_holds(sandbox.run("run chain.yaml").exits(1).out, "1 completed, 1 interrupted, 1 skipped");
+    assert_eq!(sandbox.ran(), ["first", "second"]);
+}
+
+#[test]
 fn fresh_or_other_content_starts_again_once_the_old_jobs_are_dead() {
     for (option, edit) in [("--fresh", "red"), ("", "blue")] {
         let sandbox = chain();

@@ -2,7 +2,9 @@
 
 mod agent_health;
 mod approvals;
+mod artifacts;
 mod bad_links;
+mod bundles;
 mod clocks;
 mod commands;
 mod crashes;
@@ -14,8 +16,10 @@ mod job_health;
 mod link;
 mod outages;
 mod relay;
+mod retention;
 mod runner;
 mod steering;
+mod topologies;
 mod trials;
 mod uplinks;
 mod virtual_net;

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use outstation::engine::effect::{Batch, Effect};
+use outstation::engine::pruning::Sieve;
 use outstation::engine::{Node, Start};
 use outstation::model::id::{BootId, Incarnation};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
@@ -17,6 +18,7 @@ struct Uncommitted {
     due: Instant,
     batch: Batch,
     pieces: Option<Pieces>,
+    sieve: Option<Sieve>,
     attachment: Option<u64>,
     acknowledgements: Vec<Acknowledgement>,
 }
@@ -41,6 +43,13 @@ impl Fleet {
 
     pub fn agent(&mut self, machine: usize) -> &mut Agent {
         self.machines[machine].agent.as_mut().expect("the agent is up")
+    }
+
+    /// It is up, and all that it has entered is durable.
+    pub fn is_idle(&self, machine: usize) -> bool {
+        self.machines[machine].agent.as_ref().is_some_and(|agent| {
+            agent.uncommitted.is_empty() && agent.poll_at.is_none_or(|at| at > self.now + 2)
+        })
     }
 
     pub fn is_up(&self, machine: usize) -> bool {
@@ -153,13 +162,15 @@ impl Fleet {
     }
 
     pub fn poll(&mut self, index: usize) {
-        let (saves, delay) = (self.rough && self.random.random_bool(0.02), self.delay(300));
+        let (saves, delay) =
+            (self.saves_often || (self.rough && self.random.random_bool(0.02)), self.delay(300));
         let batch = self.handle(index, Node::poll);
         self.trace_batch(index, &batch);
         let agent = self.machines[index].agent.as_mut().unwrap();
         agent.shelf.put(&batch.entries, []);
         self.promises.check_batch(agent, &batch.entries);
         let pieces = (saves && agent.node.has_unsaved()).then(|| agent.node.pieces());
+        let sieve = pieces.as_ref().and_then(|_| agent.node.sieve());
         agent.shelf.put(&[], pieces.iter().flatten().cloned());
         let (then, steady) = agent.started;
         let wake = agent.node.wake().map(|wake| then + wake.since(steady).0);
@@ -167,7 +178,14 @@ impl Fleet {
             let due = self.now + if batch.entries.is_empty() { 0 } else { delay };
             let (attachment, acknowledgements) =
                 (agent.attachment, std::mem::take(&mut agent.acknowledgements));
-            agent.uncommitted.push_back(Uncommitted { due, batch, pieces, attachment, acknowledgements });
+            agent.uncommitted.push_back(Uncommitted {
+                due,
+                batch,
+                pieces,
+                sieve,
+                attachment,
+                acknowledgements,
+            });
             self.schedule(due, Event::Commit(index));
         }
         if let Some(wake) = wake {
@@ -190,19 +208,24 @@ impl Fleet {
         let now = self.now;
         while let Some(agent) = &mut self.machines[index].agent
             && agent.uncommitted.front().is_some_and(|first| first.due <= now)
-            && let Some(Uncommitted { batch, pieces, attachment, acknowledgements, .. }) =
+            && let Some(Uncommitted { batch, pieces, sieve, attachment, acknowledgements, .. }) =
                 agent.uncommitted.pop_front()
         {
             let same_attachment = attachment == agent.attachment;
             self.promises.note_durable(&batch.entries);
             self.promises.note_acknowledged(index, acknowledgements);
             self.machines[index].disk.commit(batch.entries, pieces);
+            if let Some(sieve) = sieve {
+                self.machines[index].disk.compact(&sieve, || !self.rough || self.random.random_bool(0.7));
+            }
             for effect in batch.effects {
                 match effect {
                     Effect::Job(effect) if same_attachment => self.tell_runner(index, effect),
                     Effect::Job(_) => {}
                     Effect::Peer(peer, effect) => self.tell_peer(index, peer, effect),
                     Effect::Synced { ticket, .. } => assert!(self.synced.insert(ticket)),
+                    Effect::DropArtifact(content) => _ = self.machines[index].disk.artifacts.remove(&content),
+                    Effect::Tidy => {}
                 }
             }
         }
@@ -217,7 +240,9 @@ impl Fleet {
             disk.commit(batch.entries.clone(), pieces.clone());
         }
         let shown = View::of(&agent.node);
-        for from in ["pieces", "journal"] {
+        // A journal may have lost the reports of a run whose end is still on its way from its author.
+        let whole = !self.promises.pruning || !self.rough;
+        for from in ["pieces", "journal"].into_iter().filter(|_| whole) {
             let (mut rebuilt, _) = disk.rebuild(&machine.identity, &machine.settings);
             let loaded: Vec<_> = rebuilt.runs().loaded().map(|run| run.id).collect();
             for run in loaded {

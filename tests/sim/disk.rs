@@ -1,14 +1,15 @@
 //! What a node has made durable, and how a node is rebuilt from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use outstation::engine::pruning::Sieve;
 use outstation::engine::{Node, Settings, Shelf};
 use outstation::model::entry::Entry;
 use outstation::model::grant::Identity;
 use outstation::model::id::Hash;
-use outstation::model::stream::Span;
+use outstation::model::stream::{Position, Span, StreamId};
 
 pub type Pieces = Vec<(Vec<u8>, Bytes)>;
 
@@ -18,11 +19,13 @@ pub struct Disk {
     pieces: BTreeMap<Vec<u8>, Bytes>,
     /// How many entries the pieces reflect.
     saved: usize,
+    pub artifacts: BTreeSet<Hash>,
 }
 
 #[derive(Default)]
 struct Shelved {
     blobs: BTreeMap<Hash, Bytes>,
+    spans: Vec<Span>,
     pieces: BTreeMap<Vec<u8>, Bytes>,
 }
 
@@ -34,6 +37,7 @@ impl MemoryShelf {
     pub fn put(&self, entries: &[Entry], pieces: impl IntoIterator<Item = (Vec<u8>, Bytes)>) {
         let mut shelved = self.0.lock().unwrap();
         shelved.pieces.extend(pieces);
+        shelved.spans.extend(spans(entries).cloned());
         for entry in entries {
             if let Entry::Blob { hash, bytes } = entry {
                 shelved.blobs.insert(*hash, bytes.clone());
@@ -50,6 +54,23 @@ impl Shelf for MemoryShelf {
     fn piece(&self, key: &[u8]) -> Option<Bytes> {
         self.0.lock().unwrap().pieces.get(key).cloned()
     }
+
+    fn spans(&self, stream: &StreamId, after: Position, take: &mut dyn FnMut(Span) -> bool) {
+        let found: Vec<Span> = self
+            .0
+            .lock()
+            .unwrap()
+            .spans
+            .iter()
+            .filter(|it| reaches_past(it, stream, after))
+            .cloned()
+            .collect();
+        found.into_iter().all(take);
+    }
+}
+
+pub fn reaches_past(span: &Span, stream: &StreamId, after: Position) -> bool {
+    span.after.incarnation == after.incarnation && span.end() > after && span.stream == *stream
 }
 
 pub fn spans(entries: &[Entry]) -> impl DoubleEndedIterator<Item = &Span> {
@@ -61,8 +82,20 @@ impl Disk {
         self.journal.extend(entries);
         if let Some(pieces) = pieces {
             self.pieces.extend(pieces);
+            self.pieces.retain(|_, value| !value.is_empty());
             self.saved = self.journal.len();
         }
+    }
+
+    /// Straight after a save. Like the real journal, it may leave any stretch as it is.
+    pub fn compact(&mut self, sieve: &Sieve, mut chosen: impl FnMut() -> bool) {
+        let last_clock = self.journal.iter().rposition(|entry| matches!(entry, Entry::Clock(_))).unwrap_or(0);
+        let (mut rest, mut journal) = (self.journal.split_off(last_clock), Vec::new());
+        for frame in self.journal.chunk_by(|_, next| !matches!(next, Entry::Clock(_))) {
+            journal.extend(if chosen() { sieve.sift(frame.to_vec()) } else { frame.to_vec() });
+        }
+        journal.append(&mut rest);
+        (self.saved, self.journal) = (journal.len(), journal);
     }
 
     pub fn lose_pieces(&mut self) {
@@ -79,6 +112,7 @@ impl Disk {
         for entry in &self.journal[self.saved..] {
             node.replay(entry);
         }
+        self.artifacts.iter().for_each(|content| node.handle_artifact(*content));
         (node, shelf)
     }
 }

@@ -13,7 +13,7 @@ use crate::promises::Acknowledgement;
 use crate::seeds::for_each_seed;
 use crate::view::{View, states};
 
-const SEEDS: u64 = 60;
+const SEEDS: u64 = 90;
 const ACTIONS: usize = 50;
 /// Rounds of resuming and answering, after which every run must have ended.
 const ROUNDS_TO_FINISH: usize = 60;
@@ -56,11 +56,13 @@ impl Fleet {
             fleet.join(edge, site, Role::Edge, &[]);
         }
         for (from, to) in
-            [("hub", "hub2"), ("hub", "relay"), ("hub", "a1"), ("a1", "a2"), ("hub2", "b"), ("relay", "c")]
+            [("hub2", "hub"), ("relay", "hub"), ("a1", "hub"), ("a1", "a2"), ("b", "hub2"), ("c", "relay")]
         {
             fleet.link(from, to);
         }
-        for (from, to) in [("hub2", "a2"), ("relay", "b"), ("hub", "b"), ("hub2", "c"), ("b", "c")] {
+        for (from, to) in
+            [("a2", "hub2"), ("a2", "hub"), ("b", "relay"), ("b", "hub"), ("c", "hub2"), ("b", "c")]
+        {
             if fleet.random.random_bool(0.4) {
                 fleet.link(from, to);
             }
@@ -68,6 +70,12 @@ impl Fleet {
         for index in 0..fleet.machines.len() {
             fleet.machines[index].settings.slots = fleet.pick(&[1, 2, 16]);
         }
+        if seed % 2 == 1 {
+            let keep_for = fleet.pick(&["400ms", "2s", "8s"]);
+            fleet.keep_for(keep_for);
+            fleet.saves_often = fleet.random.random_bool(0.5);
+        }
+        fleet.push("hub", "image:1");
         let workflows = WORKFLOWS.map(|workflow| fleet.random_workflow(workflow)).join("\n");
         fleet.apply("hub", &format!("{INVENTORY}\n{workflows}"));
         fleet
@@ -84,7 +92,14 @@ impl Fleet {
                 let attempts = self.random.random_range(1..=3);
                 fields +=
                     &format!(", run: gamble; output key, retry: {{attempts: {attempts}, backoff: 200ms}}");
-                fields += self.pick(&["", "", "", ", on_failure: continue", ", parallel: 1"]);
+                fields += self.pick(&[
+                    "",
+                    "",
+                    "",
+                    ", on_failure: continue",
+                    ", parallel: 1",
+                    ", artifacts: [image:1]",
+                ]);
             }
             fields += self.pick(&["", ", select: {type: till}"]);
             if step > 0 && self.random.random_bool(0.85) {
@@ -203,23 +218,39 @@ impl Fleet {
     fn finish_runs(&mut self) {
         for _ in 0..ROUNDS_TO_FINISH {
             self.settle();
-            let runs = View::of(self.node("hub")).runs;
-            if runs.values().all(|state| state.is_final()) {
+            let at_hub = View::of(self.node("hub")).runs;
+            let mut unfinished = false;
+            for index in 0..self.machines.len() {
+                let mut runs = View::of(&self.agent(index).node).runs;
+                // A site may have retried a run that the hub has pruned meanwhile.
+                runs.retain(|run, state| !state.is_final() && (index == 0 || !at_hub.contains_key(run)));
+                unfinished |= !runs.is_empty();
+                self.tell(index, |node| {
+                    for run in runs.into_keys() {
+                        answer_all(node, true);
+                        _ = if index == 0 {
+                            node.handle_resume(run).map(Some)
+                        } else {
+                            node.handle_cancel(run)
+                        };
+                    }
+                });
+            }
+            if !unfinished {
                 return;
             }
-            self.at("hub", |hub| {
-                answer_all(hub, true);
-                for run in runs.keys() {
-                    _ = hub.handle_resume(*run);
-                }
-            });
         }
     }
 
     fn check_converged(&mut self) {
+        self.settle();
+        self.rough = false;
         let hub = View::of(self.node("hub"));
         for run in self.promises.acknowledged.keys() {
-            assert!(hub.runs.contains_key(run), "the acknowledged run {run} never reached the hub");
+            assert!(
+                hub.runs.contains_key(run) || self.promises.may_be_pruned(run),
+                "the acknowledged run {run} never reached the hub"
+            );
         }
         for index in 0..self.machines.len() {
             let node = &self.agent(index).node;
@@ -237,7 +268,7 @@ impl Fleet {
                 assert!(state.is_final(), "run {run} is {state:?} at {}: {states:?}", seat.name);
             }
             self.check_rebuild(index);
-            for run in view.runs.into_keys() {
+            for run in view.runs.into_keys().filter(|run| hub.runs.contains_key(run)) {
                 let [here, at_hub] = [seat.name.as_str(), "hub"].map(|node| self.states(node, run));
                 let agrees = here.iter().all(|(assignment, state)| at_hub[assignment] == *state);
                 assert!(agrees, "run {run} is {here:?} at {}, but {at_hub:?} at the hub", seat.name);
@@ -274,10 +305,19 @@ fn a_fleet_keeps_its_promises_through_faults_and_converges() {
         let mut fleet = Fleet::under_test(seed);
         fleet.rough = true;
         let fault_rate = fleet.pick(&[0.1, 0.3, 0.5]);
+        let mut bundles = Vec::new();
         for _ in 0..ACTIONS {
             let index = fleet.pick(&[0, 0, 0, 1, 1, 2, 3, 3, 4, 5, 5, 6]);
             if !fleet.is_up(index) {
                 fleet.start(index);
+            } else if fleet.random.random_bool(0.15) {
+                let recipient = fleet.random.random_range(0..fleet.machines.len());
+                bundles.extend(fleet.export(index, recipient));
+                let bundle = (!bundles.is_empty()).then(|| fleet.pick(&bundles));
+                bundle
+                    .filter(|it| fleet.is_up(it.recipient))
+                    .into_iter()
+                    .for_each(|bundle| fleet.import(bundle));
             } else if fleet.random.random_bool(fault_rate) {
                 fleet.random_fault(index);
             } else {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ed25519_dalek::SigningKey;
 use outstation::engine::Settings;
 use outstation::engine::effect::PeerId;
+use outstation::engine::pruning::Retention;
 use outstation::model::grant::{Grant, Identity, Role, Seat};
 use outstation::model::id::{BootId, PublicKey, RunnerId};
 use outstation::model::job::{JobId, JobResult};
@@ -62,6 +63,8 @@ pub struct Fleet {
     pub random: StdRng,
     /// Disks and links are slow at random, and agents handle several things in one poll.
     pub rough: bool,
+    /// Agents save, and so compact, after every poll.
+    pub saves_often: bool,
     pub machines: Vec<Machine>,
     pub network: Network,
     pub promises: Promises,
@@ -91,6 +94,7 @@ impl Fleet {
             now: 0,
             random: StdRng::seed_from_u64(seed),
             rough: false,
+            saves_often: false,
             machines: Vec::new(),
             network: Network::default(),
             promises: Promises::default(),
@@ -148,7 +152,27 @@ impl Fleet {
             hub.handle_invite(&secret, seat, Period::days(1)).unwrap();
             hub.handle_join(grant.key, &secret, grant.seal_key).unwrap()
         });
-        self.add(Identity { fleet: self.machines[0].identity.fleet, key, grant, credential, root: None });
+        self.add(Identity {
+            fleet: self.machines[0].identity.fleet,
+            key,
+            unseal: [0; 32],
+            grant,
+            credential,
+            root: None,
+        });
+    }
+
+    /// From now on every node prunes the runs that have ended this long ago.
+    pub fn keep_for(&mut self, length: &str) {
+        let retention =
+            Retention { keep_for: period(length), runs: 1000, assignments: 100_000, quota_bytes: 1 << 30 };
+        self.promises.pruning = true;
+        for index in 0..self.machines.len() {
+            self.machines[index].settings.retention = Some(retention.clone());
+            self.crash(index);
+            self.start(index);
+        }
+        self.pass("1s");
     }
 
     pub fn join_edge(&mut self, node: &str, site: &str) {

@@ -4,6 +4,7 @@
 //! and against blobs, partitions the fleet, and crashes nodes with batches that have not reached the disk.
 
 mod agent;
+mod bundles;
 mod disk;
 mod faults;
 mod fleet;

@@ -5,16 +5,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use outstation::engine::Shelf;
 use outstation::engine::effect::{Gap, PeerEffect, PeerId};
+use outstation::engine::replication::Direction;
 use outstation::engine::replication::checkpoint::{Packer, Verified};
-use outstation::model::frame::Frame;
+use outstation::model::frame::{Ask, Frame, Item, PackedSpan, Part};
 use outstation::model::id::Hash;
 
-use crate::disk::spans;
+use crate::disk::{reaches_past, spans};
 use crate::fleet::{Event, Fleet, Instant};
 
+#[derive(Clone)]
 pub enum Message {
     Frame(Frame),
     Blob(Hash, Bytes),
+    Artifact(Hash),
 }
 
 struct Connection {
@@ -30,6 +33,8 @@ pub struct Network {
     connections: BTreeMap<PeerId, Connection>,
     /// One way, on top of the random delay.
     pub delay: u64,
+    /// How many spans of reports, and how many blobs and artifacts, each node has sent each other one.
+    pub crossed: BTreeMap<[usize; 2], [usize; 2]>,
     opened: u64,
 }
 
@@ -87,9 +92,9 @@ impl Fleet {
         network.opened += 1;
         let id = PeerId(network.opened);
         network.connections.insert(id, Connection { ends, arrivals: [0; 2] });
-        for (near, far) in [(from, to), (to, from)] {
+        for (near, far, direction) in [(from, to, Direction::Dialed), (to, from, Direction::Accepted)] {
             let grant = self.machines[far].identity.grant.clone();
-            self.tell(near, |node| node.handle_connected(id, grant));
+            self.tell(near, |node| node.handle_connected(id, grant, direction));
         }
     }
 
@@ -115,40 +120,55 @@ impl Fleet {
         match effect {
             PeerEffect::Send(frame) => self.send(machine, peer, Message::Frame(frame)),
             PeerEffect::SendRecords(gap) => self.send_records(machine, peer, &gap),
-            PeerEffect::SendBlob(hash) => {
-                let bytes = self.agent(machine).shelf.blob(&hash).expect("a blob that is sent is held");
-                self.send(machine, peer, Message::Blob(hash, bytes));
+            PeerEffect::Fetch(items) => {
+                let asks = items.into_iter().map(|item| Ask { item, part: Part::Hashed, ranges: Vec::new() });
+                self.send(machine, peer, Message::Frame(Frame::Want(asks.collect())));
             }
-            PeerEffect::SendLog { .. } => unreachable!("nobody asks for a log"),
+            PeerEffect::Serve(Ask { item, .. }) => {
+                let message = self.load(machine, item);
+                self.send(machine, peer, message);
+            }
+            PeerEffect::StopServing(_) => {}
             PeerEffect::Close(reason) => panic!("an honest peer was shut out: {reason}"),
         }
+    }
+
+    pub fn load(&mut self, machine: usize, item: Item) -> Message {
+        match item {
+            Item::Blob(hash) => {
+                Message::Blob(hash, self.agent(machine).shelf.blob(&hash).expect("it is held"))
+            }
+            Item::Artifact(content) => {
+                assert!(self.machines[machine].disk.artifacts.contains(&content), "it is held");
+                Message::Artifact(content)
+            }
+        }
+    }
+
+    /// Some of the gap, as a driver may stop after any span; and the count at which that ends.
+    pub fn pack(&mut self, index: usize, gap: &Gap) -> (Vec<PackedSpan>, u64) {
+        let machine = &self.machines[index];
+        let mut packer = Packer::new(&machine.identity.fleet, &machine.identity.key, gap);
+        for span in spans(&machine.disk.journal).filter(|span| reaches_past(span, &gap.stream, gap.after)) {
+            self.promises.note_sent(span);
+            if !packer.take(span.clone()) || (self.rough && rand::RngExt::random_bool(&mut self.random, 0.1))
+            {
+                break;
+            }
+        }
+        packer.finish()
     }
 
     fn send_records(&mut self, index: usize, peer: PeerId, gap: &Gap) {
         if !self.network.connections.contains_key(&peer) {
             return;
         }
-        let machine = &self.machines[index];
-        let mut packer = Packer::new(&machine.identity.fleet, &machine.identity.key, gap);
-        let in_gap = spans(&machine.disk.journal).filter(|span| {
-            span.after.incarnation == gap.after.incarnation
-                && span.end() > gap.after
-                && span.stream == gap.stream
-        });
-        for span in in_gap {
-            self.promises.note_sent(span);
-            // A driver may stop after any span.
-            if !packer.take(span.clone()) || (self.rough && rand::RngExt::random_bool(&mut self.random, 0.1))
-            {
-                break;
-            }
-        }
-        let (packed, reached) = packer.finish();
-        assert!(reached > gap.after.count, "records that are sent are durable");
-        for frame in packed.into_iter().map(|span| Frame::Records(Box::new(span))).chain([Frame::Flush]) {
+        let (packed, reached) = self.pack(index, gap);
+        let flush = (!packed.is_empty()).then_some(Frame::Flush);
+        for frame in packed.into_iter().map(|span| Frame::Records(Box::new(span))).chain(flush) {
             self.send(index, peer, Message::Frame(frame));
         }
-        self.tell(index, |node| node.handle_sent(peer, reached));
+        self.tell(index, |node| node.handle_sent(peer, gap, reached));
     }
 
     fn send(&mut self, from: usize, peer: PeerId, message: Message) {
@@ -160,6 +180,14 @@ impl Fleet {
             connection.arrivals[far] = arrival;
         }
         let to = connection.ends[far];
+        let [reports, items] = self.network.crossed.entry([from, to]).or_default();
+        match &message {
+            Message::Frame(Frame::Records(span)) => {
+                *reports += usize::from(span.stream.audience.is_reports())
+            }
+            Message::Frame(_) => {}
+            Message::Blob(..) | Message::Artifact(_) => *items += 1,
+        }
         self.schedule(arrival, Event::Arrives(to, peer, message));
     }
 
@@ -168,12 +196,24 @@ impl Fleet {
             return;
         }
         let fleet = self.machines[machine].identity.fleet;
+        if let Message::Artifact(content) = message {
+            return self.store_artifact(machine, content);
+        }
         self.tell(machine, |node| match message {
             Message::Frame(Frame::Records(span)) => {
                 node.handle_span(peer, Verified::new(*span, &fleet).expect("an honest span verifies"));
             }
             Message::Frame(frame) => node.handle_frame(peer, frame),
-            Message::Blob(hash, bytes) => node.handle_blob(peer, hash, bytes),
+            Message::Blob(hash, bytes) => node.handle_blob(hash, bytes),
+            Message::Artifact(_) => {}
         });
+    }
+
+    /// One that is no longer wanted was called off on its way.
+    pub fn store_artifact(&mut self, machine: usize, content: Hash) {
+        if self.agent(machine).node.wants(Item::Artifact(content)) {
+            self.machines[machine].disk.artifacts.insert(content);
+            self.tell(machine, |node| node.handle_artifact(content));
+        }
     }
 }

@@ -7,7 +7,7 @@ use outstation::engine::tasking::{Live, RunRequest, RunState, State, Work};
 use outstation::engine::{Node, Refusal};
 use outstation::manifest;
 use outstation::model::definition::{Kind, Values};
-use outstation::model::id::RunId;
+use outstation::model::id::{Hash, RunId};
 
 use crate::fleet::{Fleet, name};
 use crate::runner::Launch;
@@ -43,6 +43,14 @@ impl Fleet {
     pub fn apply(&mut self, node: &str, yaml: &str) {
         self.try_apply(node, yaml).unwrap();
         self.pass("1s");
+    }
+
+    /// Returns its hash, which here follows from its label.
+    pub fn push(&mut self, node: &str, label: &str) -> Hash {
+        let content = Hash::of(label.as_bytes());
+        self.machine(node).disk.artifacts.insert(content);
+        self.order(node, |node| node.handle_push(&label.parse().unwrap(), content, 1));
+        content
     }
 
     /// A root that starts with `+` is a group.

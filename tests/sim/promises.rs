@@ -12,7 +12,7 @@ use outstation::model::id::{Hash, Ordinal, RunId};
 use outstation::model::job::{Exit, JobId, JobResult};
 use outstation::model::plan::Plan;
 use outstation::model::record::Record;
-use outstation::model::stream::{Audience, Span};
+use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::work::Phase;
 
 use crate::agent::Agent;
@@ -76,6 +76,10 @@ struct History {
 pub struct Promises {
     /// A disk was set back with no peer in reach, which is the stated limit of running nothing twice.
     pub rolled_back: bool,
+    /// Nodes prune, so the records that they have folded no longer say what they hold.
+    pub pruning: bool,
+    /// Each that a hub has seen at its end, and that may so be pruned.
+    pub ended: BTreeSet<RunId>,
     /// Someone has asked for a retry, which lifts a cancel.
     pub retried: BTreeSet<RunId>,
     pub acknowledged: BTreeMap<RunId, usize>,
@@ -126,10 +130,20 @@ impl Promises {
         let ends =
             spans(&disk.journal).map(|span| ((span.stream.clone(), span.after.incarnation), span.end()));
         let ends = ends.collect::<BTreeMap<_, _>>().into_iter().map(|((stream, _), end)| (stream, end));
-        assert_eq!(heads(node), ends.collect::<Vec<_>>(), "a node holds all that is durable");
+        let floor =
+            |id: &StreamId, end: &Position| node.known().streams.get(id).unwrap().floor(end.incarnation);
+        let above = ends.filter(|(id, end)| end.count > floor(id, end));
+        assert_eq!(heads(node), above.collect::<Vec<_>>(), "a node holds all that is durable");
         for (run, _) in self.acknowledged.iter().filter(|(_, at)| **at == machine) {
-            assert!(node.runs().contains(*run), "the acknowledged run {run} is lost");
+            assert!(
+                node.runs().contains(*run) || self.may_be_pruned(run),
+                "the acknowledged run {run} is lost"
+            );
         }
+    }
+
+    pub fn may_be_pruned(&self, run: &RunId) -> bool {
+        self.pruning && self.ended.contains(run)
     }
 
     pub fn check_batch(&mut self, agent: &mut Agent, entries: &[Entry]) {
@@ -139,13 +153,16 @@ impl Promises {
                 [Audience::Fleet, Audience::Orders(seat.site.clone()), Audience::Reports(seat.site.clone())];
             assert!(allowed.contains(&span.stream.audience), "{} holds {:?}", seat.name, span.stream);
         }
+        let lives = node.runs().loaded().filter_map(|run| Some((run.id, run.live.as_ref().ok()?)));
+        self.ended
+            .extend(lives.filter(|(_, live)| seat.is_hub() && live.state().is_final()).map(|(run, _)| run));
         for run in agent.fingerprints.add(entries) {
             let Some(live) = node.runs().get(run).and_then(|run| run.live.as_ref().ok()) else { continue };
             if !live.is_part() {
                 self.plans.entry(run).or_insert_with(|| (live.plan.clone(), Arc::clone(&live.recipe)));
             }
             // A node that joins changes what is shown without any record of the run.
-            if live.owners.iter().all(|owner| owner.key.is_some()) {
+            if !self.pruning && live.owners.iter().all(|owner| owner.key.is_some()) {
                 let shown = (live.state(), states(node, run).unwrap());
                 let key = (run, agent.fingerprints.0[&run], seat.scope());
                 let first = self.shown.entry(key).or_insert_with(|| shown.clone());

@@ -91,7 +91,11 @@ impl Fleet {
         let id = runner.id;
         match effect {
             JobEffect::Launch { job, .. } if runner.jobs.contains_key(&job.id) => {}
-            JobEffect::Launch { job, files } => {
+            JobEffect::Launch { job, files, artifacts } => {
+                assert!(
+                    artifacts.iter().all(|it| self.machines[index].disk.artifacts.contains(it)),
+                    "a job has its artifacts"
+                );
                 for file in files.iter() {
                     assert!(self.agent(index).node.known().blobs.holds(&file.content), "a job has its files");
                 }

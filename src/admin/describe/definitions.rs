@@ -53,6 +53,20 @@ impl Sight<'_> {
         }
     }
 
+    /// By name, and then in the order in which they were pushed.
+    pub fn artifacts(&self) -> Vec<views::Artifact> {
+        let scope = self.known.me.seat.scope();
+        let mut labelled: Vec<_> = self.known.labelled(&scope).collect();
+        labelled.sort_by(|a, b| (a.0.name(), a.1).cmp(&(b.0.name(), b.1)));
+        let held = |content| self.known.artifacts.holds(content);
+        let views = labelled.iter();
+        views
+            .map(|(label, it, scope)| {
+                views::Artifact::new(label, it.content, it.bytes, held(&it.content), scope.site())
+            })
+            .collect()
+    }
+
     fn target(&self, index: u32) -> views::Definition {
         let inventory = self.known.inventory();
         let item = inventory.get(index);

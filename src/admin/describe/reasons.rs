@@ -63,23 +63,20 @@ impl RunSight<'_> {
 pub struct Reasons<'a> {
     run: &'a RunSight<'a>,
     holds: Holds<'a>,
-    missing_file: Option<&'a str>,
+    /// A file or an artifact that this node has yet to fetch.
+    missing: Option<String>,
 }
 
 impl<'a> Reasons<'a> {
     pub fn new(run: &'a RunSight<'a>) -> Self {
         let known = run.sight.known;
-        let missing_file = run
-            .live
-            .recipe
-            .files
-            .iter()
-            .find(|file| !known.blobs.holds(&file.content))
-            .map(|file| file.path.as_str());
+        let file = run.live.recipe.files.iter().find(|file| !known.blobs.holds(&file.content));
+        let missing = (file.map(|file| format!("the file `{}`", file.path.as_str())))
+            .or_else(|| run.live.missing_artifact(known).map(|label| format!("the artifact `{label}`")));
         Self {
             run,
             holds: Holds::new(run.run.id, run.live, run.facts, known, run.sight.node.runs()),
-            missing_file,
+            missing,
         }
     }
 
@@ -89,6 +86,9 @@ impl<'a> Reasons<'a> {
         let detail = status.and_then(|status| status.detail.as_deref());
         let recorded = detail.map(|detail| detail.reason.clone()).filter(|reason| !reason.is_empty());
         let reason = match live.states[index] {
+            State::Completed if self.predates_a_retry(index) => {
+                return Some("it ran before the retry, and what has completed never runs again".to_owned());
+            }
             State::Completed | State::Failed | State::Interrupted => return recorded,
             State::Cancelled => return recorded.or_else(|| Some("the run was cancelled".to_owned())),
             State::Skipped => return Some(self.skipped(index)),
@@ -131,6 +131,17 @@ impl<'a> Reasons<'a> {
         }
     }
 
+    /// A step with `when`, such as an undo, that has not seen the latest attempt of a step that it names.
+    fn predates_a_retry(&self, index: usize) -> bool {
+        let (live, facts) = (self.run.live, self.run.facts);
+        let Some(own) = live.slot(facts, index).filter(|_| live.rule(index).flow.when.is_some()) else {
+            return false;
+        };
+        let needs = live.plan.assignments[index].waits.iter().filter(|wait| matches!(wait, Wait::Need(_)));
+        let needed = needs.filter_map(|wait| live.plan.indices_of(wait.stretch()?)).flatten();
+        needed.filter_map(|at| live.slot(facts, at)).any(|slot| slot.status.forgiven > 0 && slot.at > own.at)
+    }
+
     /// What keeps it from starting, apart from its needs and the slots.
     pub fn obstacle(&mut self, index: usize) -> Option<String> {
         let (live, node) = (self.run.live, self.run.node_of(index));
@@ -146,8 +157,8 @@ impl<'a> Reasons<'a> {
         }
         let own = key == self.run.sight.known.me.key;
         let what = if owner.accepted { "the retry" } else { "the run" };
-        match (self.missing_file.filter(|_| own), self.silence(key)) {
-            (Some(file), _) => Some(format!("waits for the file `{file}` to arrive")),
+        match (self.missing.as_ref().filter(|_| own), self.silence(key)) {
+            (Some(missing), _) => Some(format!("waits for {missing} to arrive")),
             (None, Some(silence)) => Some(format!("waits for {node} to hear of {what} ({silence})")),
             (None, None) if own => {
                 Some(format!("waits for a peer to confirm that no later order concerns {what}"))
@@ -163,6 +174,7 @@ impl<'a> Reasons<'a> {
             Hold::Aborted(reason) => format!("the rollout stopped because {reason}"),
             Hold::Inactive(kind, name) => format!("held, because the {kind} `{name}` is inactive"),
             Hold::Queued(run) => format!("queued behind run {run:.8} of the same workflow on this root"),
+            Hold::Artifact(label) => format!("waits for the artifact `{label}` to arrive"),
             Hold::ClockWrong => "its window stays shut, because the clock is wrong".to_owned(),
             Hold::Window(None) => "waits for a window that never opens".to_owned(),
             Hold::Window(Some(opens)) => {

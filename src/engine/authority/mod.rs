@@ -26,9 +26,15 @@ pub struct Members {
     by_key: BTreeMap<PublicKey, Member>,
     /// Should two hubs grant one name at the same time, the lowest key has it.
     by_name: BTreeMap<Name, PublicKey>,
+    revision: u64,
 }
 
 impl Members {
+    /// It rises with each new member or presence.
+    pub fn revision(&self) -> u64 {
+        self.revision
+    }
+
     pub fn get(&self, key: &PublicKey) -> Option<&Member> {
         self.by_key.get(key)
     }
@@ -58,6 +64,7 @@ impl Members {
         if self.by_key.contains_key(&grant.key) {
             return false;
         }
+        self.revision += 1;
         let holder = self.by_name.entry(grant.seat.name.clone()).or_insert(grant.key);
         *holder = grant.key.min(*holder);
         self.by_key.insert(grant.key, Member { grant, presence: Presence::default(), heard: None });
@@ -67,6 +74,7 @@ impl Members {
     pub(super) fn note_presence(&mut self, key: &PublicKey, presence: Presence) {
         if let Some(member) = self.by_key.get_mut(key).filter(|member| member.presence < presence) {
             member.presence = presence;
+            self.revision += 1;
         }
     }
 

@@ -151,11 +151,22 @@ impl Node {
         }
     }
 
+    /// For a definition that is small, and needs no check.
+    pub(in crate::engine) fn define(&mut self, name: &Name, definition: &Definition, scope: &Scope) {
+        let (kind, body) = (definition.kind(), Payload::Inline(definition.to_bytes().into()));
+        let edit = self.overriding_edit(
+            Subject::definition(kind.into(), name),
+            Value::Defined { kind, body },
+            scope,
+        );
+        self.write_edits(vec![edit], scope);
+    }
+
     fn write_edits(&mut self, edits: Vec<Edit>, scope: &Scope) {
         for edit in edits {
             let audience = match (scope, edit.subject.namespace) {
                 (Scope::Site(site), _) => Audience::Orders(site.clone()),
-                (Scope::Fleet, Namespace::Work) => Audience::Fleet,
+                (Scope::Fleet, namespace) if namespace.is_fleet_wide() => Audience::Fleet,
                 (Scope::Fleet, _) => Audience::Hubs,
             };
             self.write(audience, Record::Edit(edit));
@@ -193,6 +204,9 @@ impl Node {
     ) -> Result<(), Refusal> {
         let scope = self.known.commands()?;
         self.known.check_commands(kind, name)?;
+        if kind == Kind::Artifact {
+            return Err(Refusal::new("an artifact is always active").hint("disable the task that uses it"));
+        }
         if let (Some(step), Some(Definition::Workflow(workflow))) =
             (&step, self.known.defined(kind.into(), name))
             && !workflow.steps.iter().any(|known| known.name == *step)

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::engine::tasking::Recipe;
+use crate::engine::tasking::{Recipe, check_scheduled, resolve_params};
 use crate::engine::{Known, Refusal};
-use crate::model::definition::{Definition, Document, Kind, Schedule, Target, Workflow};
+use crate::model::definition::{Definition, Document, Kind, Schedule, Target, Task, Workflow};
 use crate::model::edit::Namespace;
 use crate::model::fault::{Fault, Spot};
 use crate::model::id::Hash;
@@ -63,6 +63,9 @@ pub fn check(known: &Known, documents: &[Document], files: &BTreeSet<Hash>) -> V
             Definition::Workflow(workflow) => checker.workflow(index, name, workflow),
             Definition::Schedule(schedule) => checker.schedule(index, schedule),
             Definition::Task(_) => {}
+            Definition::Artifact(_) => {
+                checker.fault(index, Spot::Name, Refusal::new("an artifact is pushed, and not applied"));
+            }
         }
         if kind != Kind::Target && definition.to_bytes().len() > BLOB_BYTES {
             checker.fault(
@@ -248,10 +251,13 @@ impl<'a> Checker<'a> {
     fn schedule(&mut self, index: usize, schedule: &Schedule) {
         if self.require(index, Spot::Workflow, Kind::Workflow, &schedule.workflow)
             && let Some(Definition::Workflow(workflow)) = self.work(&schedule.workflow)
-            && let Err(refusal) =
-                crate::engine::tasking::resolve_params(&workflow.params, schedule.params.clone())
         {
-            self.fault(index, Spot::Params, refusal);
+            if let Err(refusal) = resolve_params(&workflow.params, schedule.params.clone()) {
+                self.fault(index, Spot::Params, refusal);
+            }
+            if let Err(refusal) = check_scheduled(&workflow, schedule.group.as_ref()) {
+                self.fault(index, Spot::Workflow, refusal);
+            }
         }
         let roots = [(Kind::Target, &schedule.target), (Kind::Group, &schedule.group)];
         for (kind, name) in roots.into_iter().filter_map(|(kind, name)| Some((kind, name.as_ref()?))) {
@@ -271,6 +277,7 @@ pub fn first_user(known: &Known, kind: Kind, name: &Name) -> Option<(Kind, Name)
         return Some((Kind::Target, inventory.get(child).name.clone()));
     }
     let (scope, named) = (known.me.seat.scope(), Some(name));
+    let names_artifact = |task: &Task| task.artifacts.iter().any(|label| label.whole() == name);
     let namespaces = [Namespace::Group, Namespace::Work, Namespace::Schedule];
     namespaces.into_iter().flat_map(|namespace| known.catalog.list(namespace, &scope)).find_map(
         |(user, edition)| {
@@ -282,6 +289,10 @@ pub fn first_user(known: &Known, kind: Kind, name: &Name) -> Option<(Kind, Name)
                 }
                 (Definition::Workflow(workflow), Kind::Target | Kind::Group) => {
                     workflow.rollout.as_ref().is_some_and(|rollout| rollout.canary.as_ref() == named)
+                }
+                (Definition::Task(task), Kind::Artifact) => names_artifact(task),
+                (Definition::Workflow(workflow), Kind::Artifact) => {
+                    workflow.steps.iter().any(|step| names_artifact(&step.job))
                 }
                 (Definition::Schedule(schedule), Kind::Task | Kind::Workflow) => schedule.workflow == *name,
                 (Definition::Schedule(schedule), Kind::Target) => schedule.target.as_ref() == named,

@@ -158,6 +158,21 @@ impl Catalog {
         }
     }
 
+    /// Whether no edit of its scope has replaced it.
+    pub(super) fn holds_edit(&self, scope: &Scope, edit: &Edit) -> bool {
+        let mut editions =
+            self.histories.get(&edit.subject).into_iter().flat_map(|history| &history.editions);
+        editions.any(|it| (&it.scope, &it.version, &it.value) == (scope, &edit.version, &edit.value))
+    }
+
+    /// Whether it is the site's latest.
+    pub(super) fn holds_copy(&self, site: &Name, SiteCopy { revision, edit }: &SiteCopy) -> bool {
+        let published = self.histories.get(&edit.subject).map_or(&[][..], |history| &history.published);
+        let found = published.binary_search_by(|copy| copy.site.cmp(site)).map(|at| &published[at]);
+        found
+            .is_ok_and(|copy| (copy.revision, copy.digest) == (*revision, digest(&edit.version, &edit.value)))
+    }
+
     pub fn current(&self, subject: &Subject, viewpoint: &Scope) -> Option<&Edition> {
         self.histories.get(subject)?.seen_from(viewpoint)
     }

@@ -99,7 +99,7 @@ impl<'a> Needs<'a> {
                 },
                 _ => BTreeMap::new(),
             },
-            Namespace::Work => BTreeMap::new(),
+            Namespace::Work | Namespace::Artifact => BTreeMap::new(),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::model::stream::{Position, Span, StreamId};
 pub const SPAN_RECORDS: usize = 256;
 pub const SPAN_BYTES: usize = 16 * 1024;
 /// How much of one stream is sent before a more urgent one gets its turn.
-const SPANS_PER_TURN: usize = 16;
+const SPANS_PER_TURN: usize = 4;
 
 fn message(fleet: &PublicKey, span: &Span) -> Vec<u8> {
     codec::encode(&("outstation checkpoint", fleet, &span.stream, span.end(), span.end_hash()))
@@ -66,8 +66,12 @@ impl<'a> Packer<'a> {
         Self { fleet, key, gap, joining: None, packed: Vec::new(), reached: gap.after.count }
     }
 
-    /// Takes the next durable span that reaches past the gap's start. False when it has enough.
+    /// Takes the next durable span that reaches past the gap's start. False when it has enough, or when the
+    /// records before this span have been pruned meanwhile.
     pub fn take(&mut self, mut span: Span) -> bool {
+        if span.after.count > self.reached {
+            return false;
+        }
         span.skip_to(self.reached);
         self.reached = span.end().count;
         match &mut self.joining {

@@ -60,6 +60,11 @@ impl Freshness {
         })
     }
 
+    /// The next round of the exchange vouches for everything again.
+    pub fn forget_doubts(&mut self) {
+        (self.asked, self.doubted) = Default::default();
+    }
+
     pub fn is_settled(&self) -> bool {
         self.asked.is_none() && self.doubted.is_empty()
     }

@@ -1,11 +1,17 @@
 //! Streams, and how two peers bring each other up to date. It never knows what a record means.
 
+pub mod bundles;
 pub mod checkpoint;
 mod exchange;
+mod fetching;
 mod freshness;
+mod held;
 mod packing;
 mod peers;
+mod standby;
 mod streams;
+mod syncing;
 
-pub use self::peers::{PeerStatus, Peers};
-pub use self::streams::{Location, Rejection, Streams};
+pub(super) use self::exchange::needs_clearing;
+pub use self::peers::{Direction, PeerStatus, Peers};
+pub use self::streams::{Rejection, Stream, Streams};

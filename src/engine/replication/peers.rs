@@ -1,65 +1,76 @@
-//! All connections together: frames in, blobs fetched, and `sync` answered.
+//! All connections together, and what their frames do.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::checkpoint::Verified;
 use super::exchange::Exchange;
-use super::streams::{Location, Rejection};
+use super::fetching::{Fetches, Trade};
+use super::freshness::Freshness;
+use super::standby::Standby;
+use super::streams::Rejection;
+use super::syncing::Syncing;
 use crate::engine::Node;
-use crate::engine::effect::{Effect, PeerEffect, PeerId};
+use crate::engine::effect::{Effect, Gap, PeerEffect, PeerId};
+use crate::model::allowance::Allowance;
+use crate::model::bundle::Word;
 use crate::model::entry::{Entry, Note};
+use crate::model::floor::Floor;
 use crate::model::frame::{Frame, Holding};
-use crate::model::grant::Grant;
-use crate::model::id::{Hash, PublicKey};
-use crate::model::stream::{Position, StreamId};
+use crate::model::grant::{Grant, Seat};
+use crate::model::id::PublicKey;
+use crate::model::stream::{Location, StreamId};
 use crate::model::time::SteadyTime;
 
-const BLOBS_IN_FLIGHT: usize = 64;
-/// How many of a peer's unmet wants we remember, to offer it those blobs later.
-const WANTS_REMEMBERED: usize = 16 * 1024;
-
-/// How far a `sync` with one peer has come.
-#[derive(Clone, Copy, PartialEq)]
-enum Sync {
-    Sending,
-    AwaitingAnswer,
-    Fetching,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Dialed,
+    Accepted,
 }
 
-struct Peer {
-    exchange: Exchange,
-    asked: BTreeSet<Hash>,
-    /// It has said that it lacks these.
-    lacks: BTreeSet<Hash>,
-    /// We have said that we lack these.
-    wants: BTreeSet<Hash>,
+pub(super) struct Peer {
+    pub grant: Grant,
+    pub direction: Direction,
+    pub answering: bool,
+    pub allowance: Allowance,
+    pub round: u32,
+    /// Absent while the connection rests.
+    pub exchange: Option<Exchange>,
+    pub freshness: Freshness,
+    pub trade: Trade,
+    pub standby: Standby,
+    pub syncing: Syncing,
     forked: BTreeSet<StreamId>,
-    /// Its latest `Sync`. Answering it answers the earlier ones.
-    their_sync: Option<u64>,
-    our_syncs: BTreeMap<u64, Sync>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Peers {
     #[serde(skip)]
-    connected: BTreeMap<PeerId, Peer>,
+    pub(super) connected: BTreeMap<PeerId, Peer>,
     /// Connections that may have something to do.
     #[serde(skip)]
-    stirred: BTreeSet<PeerId>,
+    pub(super) stirred: BTreeSet<PeerId>,
     #[serde(skip)]
-    paced: BTreeMap<PeerId, SteadyTime>,
+    pub(super) timers: BTreeMap<PeerId, SteadyTime>,
     #[serde(skip)]
     changed: BTreeSet<StreamId>,
-    /// For each past peer: its backlog when it left, less the records it could read then. It is only shown.
-    departed: BTreeMap<PublicKey, i64>,
+    #[serde(skip)]
+    pub(super) fetches: Fetches,
+    /// Connections have come, gone or changed, which may change who rests.
+    #[serde(skip)]
+    pub(super) regrouped: bool,
+    /// For each past peer: its backlog when it left, less the records it could read then.
+    pub(super) departed: BTreeMap<PublicKey, i64>,
+    /// What each node that sends bundles last said it holds.
+    pub(in crate::engine) words: BTreeMap<PublicKey, Word>,
 }
 
 pub struct PeerStatus {
     pub id: PeerId,
     pub key: PublicKey,
+    /// Another connection carries its traffic.
+    pub resting: bool,
 }
 
 impl Peers {
@@ -70,40 +81,95 @@ impl Peers {
     }
 
     pub(in crate::engine) fn wake(&self) -> Option<SteadyTime> {
-        self.paced.values().min().copied()
+        self.timers.values().min().copied()
     }
 
     pub fn connections(&self) -> impl Iterator<Item = PeerStatus> {
-        self.connected.iter().map(|(id, peer)| PeerStatus { id: *id, key: peer.exchange.peer.key })
+        let status = |(id, peer): (&PeerId, &Peer)| PeerStatus {
+            id: *id,
+            key: peer.grant.key,
+            resting: peer.exchange.is_none(),
+        };
+        self.connected.iter().map(status)
     }
 
     pub(in crate::engine) fn forked(&self) -> impl Iterator<Item = &StreamId> {
         self.connected.values().flat_map(|peer| &peer.forked)
     }
+
+    pub(super) fn stir(&mut self, id: PeerId) -> Option<&mut Peer> {
+        self.stirred.insert(id);
+        self.connected.get_mut(&id)
+    }
+
+    fn exchange(&mut self, id: PeerId) -> Option<&mut Exchange> {
+        self.stir(id)?.exchange.as_mut()
+    }
+
+    pub(super) fn flush_changes(&mut self) {
+        for stream in std::mem::take(&mut self.changed) {
+            for (id, peer) in &mut self.connected {
+                if peer.exchange.as_mut().is_some_and(|exchange| exchange.handle_change(&stream)) {
+                    self.stirred.insert(*id);
+                }
+            }
+        }
+    }
 }
 
 impl Node {
     /// The driver has verified the grant, and that its key is the one at the other end.
-    pub fn handle_connected(&mut self, id: PeerId, grant: Grant) {
+    pub fn handle_connected(&mut self, id: PeerId, grant: Grant, direction: Direction) {
         self.known.members.note_heard(&grant.key, self.known.now.wall);
-        let (exchange, digest) = Exchange::new(grant, &self.known.streams, self.known.now.steady);
-        let (asked, lacks, wants, forked, our_syncs) = Default::default();
-        self.peers
-            .connected
-            .insert(id, Peer { exchange, asked, lacks, wants, forked, their_sync: None, our_syncs });
-        self.tell(id, PeerEffect::Send(digest));
+        let peer = Peer {
+            grant,
+            direction,
+            answering: true,
+            allowance: Allowance::Everything,
+            round: 0,
+            exchange: None,
+            freshness: Freshness::new(self.known.now.steady),
+            trade: Trade::default(),
+            standby: Standby::new(self.known.now.steady),
+            syncing: Syncing::default(),
+            forked: BTreeSet::new(),
+        };
+        self.peers.connected.insert(id, peer);
+        self.peers.regrouped = true;
+        if self.should_rest(id) {
+            self.send(id, Frame::Rest);
+        } else {
+            self.begin_round(id, 0);
+        }
+        self.peers.stir(id);
+    }
+
+    pub(super) fn begin_round(&mut self, id: PeerId, round: u32) {
+        let Some(peer) = self.peers.stir(id) else { return };
+        let (mut exchange, digest) = Exchange::new(peer.grant.clone(), round, &self.known.streams);
+        if peer.syncing.is_under_way() {
+            exchange.set_goal(&self.known.streams);
+        }
+        (peer.round, peer.exchange) = (round, Some(exchange));
+        peer.freshness.forget_doubts();
+        self.send(id, digest);
+        self.review_trade(id);
     }
 
     pub fn handle_disconnected(&mut self, id: PeerId) {
-        self.flush_changes();
+        self.peers.flush_changes();
         let Some(peer) = self.peers.connected.remove(&id) else { return };
-        self.peers.paced.remove(&id);
-        let grant = &peer.exchange.peer;
-        if let Some(backlog) = peer.exchange.backlog(&self.known.streams) {
-            self.peers
-                .departed
-                .insert(grant.key, backlog.cast_signed() - self.records_for(grant).cast_signed());
+        self.peers.timers.remove(&id);
+        self.end_trade(peer.trade);
+        if let Some(backlog) = peer.exchange.and_then(|exchange| exchange.backlog(&self.known.streams)) {
+            self.note_backlog(&peer.grant, backlog);
         }
+        self.peers.regrouped = true;
+    }
+
+    pub(super) fn note_backlog(&mut self, peer: &Grant, backlog: u64) {
+        let offset = backlog.cast_signed().wrapping_sub(self.records_for(&peer.seat).cast_signed());
+        self.peers.departed.insert(peer.key, offset);
         self.unsaved = true;
     }
 
@@ -112,228 +178,251 @@ impl Node {
         self.known.members.note_heard(key, self.known.now.wall);
     }
 
-    fn records_for(&self, grant: &Grant) -> u64 {
-        let streams = self.known.streams.readable_by(&grant.seat);
-        streams.iter().flat_map(|(_, stream)| &stream.branches).map(|branch| branch.head.count).sum()
+    /// Whether the far end acknowledges what it is sent.
+    pub fn handle_answering(&mut self, id: PeerId, answering: bool) {
+        if let Some(peer) = self.peers.stir(id) {
+            peer.answering = answering;
+            self.peers.regrouped = true;
+        }
+    }
+
+    /// What may cross this connection besides records, in either direction.
+    pub fn handle_allowance(&mut self, id: PeerId, allowance: Allowance) {
+        if let Some(peer) = self.peers.stir(id) {
+            peer.allowance = allowance;
+            self.peers.regrouped = true;
+            self.review_trade(id);
+        }
+    }
+
+    fn records_for(&self, seat: &Seat) -> u64 {
+        let streams = self.known.streams.readable_by(seat).into_iter();
+        streams.fold(0, |sum, (_, stream)| sum.saturating_add(stream.length()))
     }
 
     /// For each node that has been a peer, the records held here that it was not known to hold.
     pub fn backlogs(&self) -> BTreeMap<PublicKey, u64> {
         let departed = self.peers.departed.iter().filter_map(|(key, offset)| {
-            Some((*key, self.records_for(&self.known.members.get(key)?.grant).saturating_add_signed(*offset)))
+            Some((*key, self.records_for(self.known.members.seat(key)?).saturating_add_signed(*offset)))
         });
-        let connected = self.peers.connected.values().map(|peer| &peer.exchange);
-        departed
-            .chain(connected.filter_map(|it| Some((it.peer.key, it.backlog(&self.known.streams)?))))
-            .collect()
+        let mut backlogs: BTreeMap<PublicKey, u64> = departed.collect();
+        for peer in self.peers.connected.values() {
+            match peer.exchange.as_ref().map(|exchange| exchange.backlog(&self.known.streams)) {
+                Some(backlog) => backlogs.extend(backlog.map(|backlog| (peer.grant.key, backlog))),
+                None => drop(backlogs.remove(&peer.grant.key)),
+            }
+        }
+        backlogs
     }
 
-    fn tell(&mut self, id: PeerId, effect: PeerEffect) {
+    /// The connections through which the owner's job output may be had, the shortest way first.
+    pub fn ways_to(&self, owner: &PublicKey, via: &[PublicKey]) -> Vec<PeerId> {
+        let Some(seat) = self.known.members.seat(owner) else { return Vec::new() };
+        let usable = self.peers.connected.iter().filter(|(_, peer)| {
+            peer.answering
+                && peer.allowance.allows_blobs()
+                && peer.grant.seat.reads_output_of(seat)
+                && !via.contains(&peer.grant.key)
+        });
+        let mut ways: Vec<_> = usable.collect();
+        ways.sort_by_key(|(_, Peer { grant, .. })| {
+            (grant.key != *owner, grant.seat.site != seat.site, grant.seat.is_hub())
+        });
+        ways.dedup_by_key(|(_, peer)| peer.grant.key);
+        ways.into_iter().map(|(id, _)| *id).collect()
+    }
+
+    pub(super) fn tell(&mut self, id: PeerId, effect: PeerEffect) {
         self.batch.effects.push(Effect::Peer(id, effect));
     }
 
-    fn stir(&mut self, id: PeerId) -> Option<&mut Peer> {
-        self.peers.stirred.insert(id);
-        self.peers.connected.get_mut(&id)
+    pub(super) fn send(&mut self, id: PeerId, frame: Frame) {
+        self.tell(id, PeerEffect::Send(frame));
     }
 
-    /// For every frame but `Records`, which the driver verifies first, and `Log`, which is the driver's own.
+    /// For every frame but `Records`, which the driver verifies first, and `AskLog`, which is the driver's own.
     pub fn handle_frame(&mut self, id: PeerId, frame: Frame) {
-        self.flush_changes();
-        self.peers.stirred.insert(id);
-        let (Some(peer), streams) = (self.peers.connected.get_mut(&id), &self.known.streams) else { return };
-        let mut reply = None;
+        self.peers.flush_changes();
+        let Some(peer) = self.peers.stir(id) else { return };
+        let accepted = peer.direction == Direction::Accepted;
         match frame {
-            Frame::Digest(digest) => reply = peer.exchange.handle_digest(digest),
-            Frame::Tips(tips) => peer.exchange.handle_tips(tips),
-            Frame::Puzzled(stream) => reply = peer.exchange.handle_puzzled(stream, streams),
-            Frame::Heads(heads) => peer.exchange.handle_heads(heads),
-            Frame::Flush => reply = Some(Frame::Stored),
-            Frame::Stored => peer.exchange.handle_stored(),
+            Frame::Digest { round, .. } if accepted && round > peer.round => {
+                self.begin_round(id, round);
+                self.handle_exchange_frame(id, frame);
+            }
+            Frame::Digest { .. }
+            | Frame::Tips { .. }
+            | Frame::Puzzled(_)
+            | Frame::Heads(_)
+            | Frame::Stored
+            | Frame::Confirm => {
+                self.handle_exchange_frame(id, frame);
+            }
+            Frame::Floor(floor) => self.handle_floor(id, *floor),
+            Frame::Flush => self.send(id, Frame::Stored),
             Frame::Cleared(holdings, age) => {
-                let fresh = peer.exchange.freshness.handle_cleared(holdings, age, self.known.now.steady);
+                let fresh = peer.freshness.handle_cleared(holdings, age, self.known.now.steady);
                 self.handle_cleared(id, fresh);
             }
-            Frame::Confirm => peer.exchange.owes_confirmation = true,
             Frame::Confirmed(age) => {
-                let confirmed = peer.exchange.freshness.handle_confirmed(age, self.known.now.steady);
+                let confirmed = peer.freshness.handle_confirmed(age, self.known.now.steady);
                 self.handle_cleared(id, confirmed);
             }
-            Frame::Want(hashes) => {
-                hashes.into_iter().take(BLOBS_IN_FLIGHT).for_each(|hash| self.handle_want(id, hash))
-            }
-            Frame::Lacking(hash) if peer.asked.remove(&hash) => drop(peer.lacks.insert(hash)),
-            Frame::Offer(hash) => drop(peer.lacks.remove(&hash)),
-            Frame::Sync(ticket) => {
-                peer.exchange.set_goal(streams);
-                peer.their_sync = Some(ticket);
-            }
-            Frame::Synced(ticket) => {
-                let answered =
-                    peer.our_syncs.range_mut(..=ticket).filter(|(_, sync)| **sync == Sync::AwaitingAnswer);
-                answered.for_each(|(_, sync)| *sync = Sync::Fetching);
-            }
-            Frame::AskLog { ticket, job, offset }
-                if peer.exchange.peer.seat.scope().covers(&self.known.me.seat.scope()) =>
-            {
-                self.tell(id, PeerEffect::SendLog { ticket, job, offset });
-            }
-            Frame::AskLog { ticket, .. } => reply = Some(Frame::Log { ticket, bytes: None }),
-            Frame::Lacking(_) | Frame::Records(_) | Frame::Log { .. } => {}
-        }
-        if let Some(frame) = reply {
-            self.tell(id, PeerEffect::Send(frame));
+            Frame::Want(asks) => self.handle_want(id, asks),
+            Frame::Unwant(item) => self.handle_unwant(id, item),
+            Frame::Lacking(item) => self.handle_lacking(id, item),
+            Frame::Offer(item) => self.handle_offer(id, item),
+            Frame::Reaches(reaches) => self.handle_reaches(id, reaches),
+            Frame::Rest if accepted => self.rest(id),
+            Frame::Rouse => peer.syncing.roused = true,
+            Frame::Sync(ticket) => peer.handle_their_sync(ticket, &self.known.streams),
+            Frame::Synced(ticket) => peer.syncing.handle_answer(ticket),
+            Frame::Rest | Frame::Records(_) | Frame::AskLog { .. } => {}
         }
     }
 
-    pub fn handle_span(&mut self, id: PeerId, verified: Verified) {
-        self.peers.stirred.insert(id);
-        let Some(peer) = self.peers.connected.get_mut(&id) else { return };
-        let (stream, end) = verified.end();
-        let entitled =
-            peer.exchange.peer.seat.reads(&stream.audience) && self.known.me.seat.reads(&stream.audience);
-        let admitted = if entitled {
-            self.known.streams.admit(verified, &self.identity.fleet)
-        } else {
-            Err(Rejection::NotEntitled)
-        };
-        match admitted {
-            Ok(new) => {
-                peer.exchange.handle_holds(&stream, end);
-                if stream.author == peer.exchange.peer.key {
-                    peer.exchange.skip_vouching(&stream, end);
-                }
-                new.into_iter().for_each(|span| self.enter(Entry::Span(span)));
-            }
-            // Closing would only bring the same span again, and shut out every other stream.
-            Err(Rejection::Fork) => drop(peer.forked.insert(stream)),
-            Err(_) if peer.forked.contains(&stream) => {}
-            Err(rejection) => {
-                self.handle_disconnected(id);
-                self.tell(id, PeerEffect::Close(rejection.to_string()));
-            }
+    fn handle_exchange_frame(&mut self, id: PeerId, frame: Frame) {
+        let Some(exchange) = self.peers.exchange(id) else { return };
+        let mut reply = None;
+        match frame {
+            Frame::Digest { round, digest } => reply = exchange.handle_digest(round, digest),
+            Frame::Tips { round, tips } => exchange.handle_tips(round, &tips),
+            Frame::Puzzled(stream) => reply = exchange.handle_puzzled(stream, &self.known.streams),
+            Frame::Heads(heads) => exchange.handle_heads(heads),
+            Frame::Stored => exchange.handle_stored(),
+            Frame::Confirm => exchange.owes_confirmation = true,
+            _ => {}
+        }
+        if let Some(frame) = reply {
+            self.send(id, frame);
         }
     }
 
     fn handle_cleared(&mut self, id: PeerId, holdings: Vec<Holding>) {
-        let Some(seat) = self.stir(id).map(|peer| peer.exchange.peer.seat.clone()) else { return };
+        let Some(seat) = self.peers.stir(id).map(|peer| peer.grant.seat.clone()) else { return };
+        for Location { stream, position } in self.take_cleared(&seat, holdings) {
+            if let Some(exchange) = self.peers.exchange(id) {
+                exchange.skip_vouching(&stream, position);
+            }
+        }
+    }
+
+    fn check_carrier(&self, carrier: &Seat, stream: &StreamId) -> Result<(), Rejection> {
+        let entitled = carrier.reads(&stream.audience) && self.known.me.seat.reads(&stream.audience);
+        if entitled { Ok(()) } else { Err(Rejection::NotEntitled) }
+    }
+
+    /// Admits a span by whatever path it came. Returns how many of its records were news.
+    pub(super) fn take_span(&mut self, carrier: &Seat, verified: Verified) -> Result<usize, Rejection> {
+        self.check_carrier(carrier, &verified.end().0)?;
+        let Some(span) = self.known.streams.admit(verified, &self.identity.fleet)? else { return Ok(0) };
+        let records = span.records.len();
+        self.enter(Entry::Span(span));
+        Ok(records)
+    }
+
+    pub(super) fn take_floor(&mut self, carrier: &Seat, floor: Floor) -> Result<(), Rejection> {
+        self.check_carrier(carrier, &floor.stream)?;
+        if self.known.streams.admit_floor(&floor)? {
+            if !floor.is_genuine(&self.identity.fleet) {
+                return Err(Rejection::Forged);
+            }
+            self.enter(Entry::Floor(Box::new(floor)));
+        }
+        Ok(())
+    }
+
+    /// Returns what was news.
+    pub(super) fn take_cleared(&mut self, voucher: &Seat, holdings: Vec<Holding>) -> Vec<Location> {
+        let mut news = Vec::new();
         for Holding { stream, positions } in
-            holdings.into_iter().filter(|holding| seat.reads(&holding.stream.audience))
+            holdings.into_iter().filter(|it| voucher.reads(&it.stream.audience))
         {
             for position in positions {
                 let Some((head, _)) = self.known.streams.head(&stream, position.incarnation) else {
                     continue;
                 };
-                let through = Position { count: position.count.min(head.count), ..position };
-                if !self.known.streams.is_cleared(&Location { stream: stream.clone(), position: through }) {
-                    self.stir(id).into_iter().for_each(|peer| peer.exchange.skip_vouching(&stream, through));
-                    self.note(Note::Cleared { stream: stream.clone(), through });
+                let at = Location { stream: stream.clone(), position: position.min(head) };
+                if !self.known.streams.is_cleared(&at) {
+                    self.note(Note::Cleared { stream: stream.clone(), through: at.position });
+                    news.push(at);
                 }
             }
         }
+        news
     }
 
-    fn handle_want(&mut self, id: PeerId, hash: Hash) {
+    pub fn handle_span(&mut self, id: PeerId, verified: Verified) {
+        let Some(grant) = self.peers.stir(id).map(|peer| peer.grant.clone()) else { return };
+        let (stream, end) = verified.end();
+        match (self.take_span(&grant.seat, verified), self.peers.exchange(id)) {
+            (Ok(_), Some(exchange)) => {
+                exchange.handle_holds(&stream, end);
+                if stream.author == grant.key {
+                    exchange.skip_vouching(&stream, end);
+                }
+            }
+            (Ok(_), None) => {}
+            (Err(rejection), _) => self.reject(id, stream, &rejection),
+        }
+    }
+
+    fn handle_floor(&mut self, id: PeerId, floor: Floor) {
+        let Some(seat) = self.peers.stir(id).map(|peer| peer.grant.seat.clone()) else { return };
+        match (self.take_floor(&seat, floor.clone()), self.peers.exchange(id)) {
+            (Ok(()), Some(exchange)) => exchange.handle_holds_floor(&floor),
+            (Ok(()), None) => {}
+            (Err(rejection), _) => self.reject(id, floor.stream, &rejection),
+        }
+    }
+
+    fn reject(&mut self, id: PeerId, stream: StreamId, rejection: &Rejection) {
         let Some(peer) = self.peers.connected.get_mut(&id) else { return };
-        if self.known.blobs.holds(&hash) && self.known.blobs.readable_by(&hash, &peer.exchange.peer.seat) {
-            return self.tell(id, PeerEffect::SendBlob(hash));
-        }
-        if peer.wants.len() < WANTS_REMEMBERED {
-            peer.wants.insert(hash);
-        }
-        self.tell(id, PeerEffect::Send(Frame::Lacking(hash)));
-    }
-
-    /// The driver has hashed the bytes.
-    pub fn handle_blob(&mut self, id: PeerId, hash: Hash, bytes: Bytes) {
-        if self.stir(id).is_some_and(|peer| peer.asked.remove(&hash)) && !self.known.blobs.holds(&hash) {
-            self.enter(Entry::Blob { hash, bytes });
+        // Closing on a fork would only bring the same span again, and shut out every other stream.
+        if *rejection == Rejection::Fork || peer.forked.contains(&stream) {
+            peer.forked.insert(stream);
+        } else {
+            self.close(id, rejection.to_string());
         }
     }
 
-    /// The driver has carried out a `SendRecords` as far as `reached`.
-    pub fn handle_sent(&mut self, id: PeerId, reached: u64) {
-        self.stir(id).into_iter().for_each(|peer| peer.exchange.handle_sent(reached));
+    fn close(&mut self, id: PeerId, reason: String) {
+        self.handle_disconnected(id);
+        self.tell(id, PeerEffect::Close(reason));
     }
 
-    /// `Effect::Synced` follows when both ends hold all that the other held. Tickets must rise.
-    pub fn handle_sync(&mut self, id: PeerId, ticket: u64) {
-        self.flush_changes();
-        self.peers.stirred.insert(id);
-        if let Some(peer) = self.peers.connected.get_mut(&id) {
-            peer.exchange.set_goal(&self.known.streams);
-            peer.our_syncs.insert(ticket, Sync::Sending);
-        }
-    }
-
-    fn flush_changes(&mut self) {
-        for stream in std::mem::take(&mut self.peers.changed) {
-            for (id, peer) in &mut self.peers.connected {
-                if peer.exchange.peer.seat.reads(&stream.audience) {
-                    peer.exchange.handle_change(&stream);
-                    self.peers.stirred.insert(*id);
-                }
-            }
+    /// The driver has carried out a `SendRecords` as far as `reached`. Pruning may have left it nothing to send.
+    pub fn handle_sent(&mut self, id: PeerId, gap: &Gap, reached: u64) {
+        if self.peers.exchange(id).is_some_and(|it| !it.handle_sent(gap, reached, &self.known.streams)) {
+            self.close(id, "this node cannot find records that it should hold".to_owned());
         }
     }
 
     pub(in crate::engine) fn poll_peers(&mut self) {
-        self.flush_changes();
-        self.ask_for_blobs();
+        self.peers.flush_changes();
         let now = self.known.now.steady;
-        self.peers.stirred.extend(self.peers.paced.extract_if(.., |_, wake| *wake <= now).map(|(id, _)| id));
+        self.peers.stirred.extend(self.peers.timers.extract_if(.., |_, wake| *wake <= now).map(|(id, _)| id));
+        self.choose_who_rests();
+        self.ask_for_items();
+        // An edge may fetch through a site mate what the peer that it syncs with has told it of.
+        let own = self.peers.connected.iter().take_while(|_| self.known.me.seat.reads_only_its_site());
+        let busy = own.clone().any(|(_, peer)| peer.answering && peer.trade.is_fetching());
+        self.peers.stirred.extend(own.filter(|(_, peer)| peer.syncing.is_under_way()).map(|(id, _)| *id));
         for id in std::mem::take(&mut self.peers.stirred) {
             let Some(peer) = self.peers.connected.get_mut(&id) else { continue };
-            let (blobs, seat) = (&self.known.blobs, peer.exchange.peer.seat.clone());
-            let mut out = peer.exchange.poll(&self.known.streams, now);
-            let offers =
-                peer.wants.extract_if(.., |hash| blobs.holds(hash) && blobs.readable_by(hash, &seat));
-            out.extend(offers.map(|hash| PeerEffect::Send(Frame::Offer(hash))));
-            if peer.exchange.reached_goal() {
-                if peer.asked.is_empty() {
-                    out.extend(peer.their_sync.take().map(|ticket| PeerEffect::Send(Frame::Synced(ticket))));
-                }
-                for (ticket, sync) in peer.our_syncs.iter_mut().filter(|(_, sync)| **sync == Sync::Sending) {
-                    *sync = Sync::AwaitingAnswer;
-                    out.push(PeerEffect::Send(Frame::Sync(*ticket)));
-                }
+            if let Some(exchange) = &mut peer.exchange {
+                let doubt = peer.freshness.poll(now).map(PeerEffect::Send);
+                let sends = exchange.poll(&self.known.streams, now, peer.freshness.age(now));
+                self.batch
+                    .effects
+                    .extend(doubt.into_iter().chain(sends).map(|effect| Effect::Peer(id, effect)));
             }
-            self.batch.effects.extend(out.into_iter().map(|effect| Effect::Peer(id, effect)));
-            let done = peer.our_syncs.extract_if(.., |_, sync| {
-                *sync == Sync::Fetching && peer.asked.is_empty() && peer.exchange.freshness.is_settled()
-            });
-            self.batch.effects.extend(done.map(|(ticket, _)| Effect::Synced { peer: id, ticket }));
-            self.peers.paced.extend(peer.exchange.wake(now).map(|wake| (id, wake)));
+            peer.poll_syncs(id, busy, &mut self.batch.effects);
+            let paced = peer.exchange.as_ref().and_then(|exchange| exchange.wake(now));
+            let wake =
+                paced.into_iter().chain(peer.standby.wake(now).filter(|_| peer.exchange.is_none())).min();
+            self.peers.timers.extend(wake.map(|wake| (id, wake)));
         }
-    }
-
-    /// A blob that has arrived may be one that a peer asked for.
-    pub(in crate::engine) fn stir_wanting(&mut self, hash: &Hash) {
-        let wanting = self.peers.connected.iter().filter(|(_, peer)| peer.wants.contains(hash));
-        self.peers.stirred.extend(wanting.map(|(id, _)| *id));
-    }
-
-    /// Asks one peer at a time for each blob, a hub if there is one.
-    fn ask_for_blobs(&mut self) {
-        let (blobs, peers) = (&self.known.blobs, &mut self.peers.connected);
-        let mut asks: BTreeMap<PeerId, Vec<Hash>> = BTreeMap::new();
-        for hash in blobs.wanted() {
-            if peers.values().all(|peer| peer.asked.len() >= BLOBS_IN_FLIGHT) {
-                break;
-            }
-            if peers.values().any(|peer| peer.asked.contains(hash)) {
-                continue;
-            }
-            let able = peers.iter_mut().filter(|(_, peer)| {
-                peer.asked.len() < BLOBS_IN_FLIGHT
-                    && !peer.lacks.contains(hash)
-                    && blobs.readable_by(hash, &peer.exchange.peer.seat)
-            });
-            if let Some((id, peer)) = able.max_by_key(|(_, peer)| peer.exchange.peer.seat.is_hub()) {
-                peer.asked.insert(*hash);
-                asks.entry(*id).or_default().push(*hash);
-            }
-        }
-        asks.into_iter().for_each(|(id, hashes)| self.tell(id, PeerEffect::Send(Frame::Want(hashes))));
+        self.announce_reaches();
     }
 }

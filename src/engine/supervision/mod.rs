@@ -9,9 +9,11 @@ use std::sync::Arc;
 use self::policy::Circumstances;
 use super::Node;
 use super::effect::{Effect, JobEffect};
+use super::tasking::Tier;
 use crate::model::entry::Note;
 use crate::model::id::{RunId, RunnerId};
 use crate::model::job::{Exit, JobId, JobResult};
+use crate::model::name::env_word;
 use crate::model::work::{Detail, Phase, Status};
 
 #[derive(Default)]
@@ -43,6 +45,11 @@ impl Node {
     /// The runner's jobs.
     pub fn jobs(&self) -> usize {
         self.supervision.jobs.len()
+    }
+
+    /// Whether it has the run's plan, or one of its jobs.
+    pub fn uses_folder_of(&self, run: RunId) -> bool {
+        self.runs.tier(run) == Some(Tier::Origin) || self.supervision.jobs.keys().any(|job| job.run == run)
     }
 
     /// Whether any job is recorded as running, and so may have left processes behind.
@@ -214,10 +221,16 @@ impl Node {
 
     fn launch(&mut self, id: JobId, index: usize) {
         let Some((live, facts)) = self.live(id.run) else { return };
-        let job = environment::job(id, self.status(id.run, index).attempts, index, live, facts, &self.known);
+        let mut job =
+            environment::job(id, self.status(id.run, index).attempts, index, live, facts, &self.known);
+        job.env.extend(live.artifacts_at(index).map(|(content, label)| {
+            let variable = format!("OUTSTATION_ARTIFACT_{}", env_word(label.name()));
+            (variable, format!("{}/{content}", self.settings.artifact_folder))
+        }));
+        let artifacts = live.artifacts_at(index).map(|(content, _)| content).collect();
         let files = Arc::clone(&live.recipe.files);
         self.supervision.jobs.insert(id, false);
-        self.batch.effects.push(Effect::Job(JobEffect::Launch { job, files }));
+        self.batch.effects.push(Effect::Job(JobEffect::Launch { job, files, artifacts }));
     }
 
     pub(super) fn stop_job(&mut self, run: RunId, index: usize) {

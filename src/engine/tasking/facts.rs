@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::trail::{Tier, Trail};
 use crate::engine::Known;
-use crate::engine::replication::Location;
 use crate::model::grant::Scope;
 use crate::model::id::{Nonce, Ordinal, PublicKey, RequestId, RunId};
 use crate::model::name::Name;
 use crate::model::record::{Payload, Record};
-use crate::model::stream::Audience;
+use crate::model::stream::{Audience, Location, Position};
 use crate::model::time::{Now, SteadyTime, WallTime};
 use crate::model::work::{Action, Phase, Progress, Relayed, Request, Stance, Status, Stretch};
 
@@ -67,6 +67,8 @@ pub struct Slot {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub stance: Option<Stance>,
+    /// Where a stance was last stated.
+    pub stated: Option<Position>,
     /// Each with its refusal, and when it arrived.
     pub answers: BTreeMap<RequestId, (Option<String>, SteadyTime)>,
     pub slots: BTreeMap<Ordinal, Slot>,
@@ -94,6 +96,9 @@ pub struct Facts {
     pub reports: BTreeMap<PublicKey, Report>,
     pub relayed: BTreeMap<(Name, Stretch), Relayed>,
     pub latest: WallTime,
+    /// When the record with that time reached this node.
+    pub arrived: SteadyTime,
+    pub trail: Trail,
     pub has_outputs: bool,
     /// The sum of the serials of all statuses.
     serials: u64,
@@ -139,7 +144,17 @@ impl Facts {
 
     pub(super) fn fold(&mut self, record: Record, source: &Source<'_>, known: &Known) -> Changed {
         let stream = &source.location.stream;
-        self.latest = self.latest.max(source.at);
+        if source.at > self.latest {
+            (self.latest, self.arrived) = (source.at, known.now.steady);
+        }
+        let tier = match (&record, &stream.audience) {
+            (Record::Order(_), Audience::Orders(site)) if known.me.seat.scope().site() != Some(site) => {
+                Tier::Orders
+            }
+            (Record::Submitted(_) | Record::Order(_), _) => Tier::Origin,
+            _ => Tier::Rest,
+        };
+        self.trail.note(tier, source.location);
         match (record, &stream.audience) {
             (Record::Submitted(submitted), _) => {
                 self.fold_plan(submitted.nonce, u32::MAX, submitted.plan, 0, source, known)
@@ -165,8 +180,9 @@ impl Facts {
                 Changed::Relayed(stretch)
             }
             (Record::Stance(stance), _) => {
-                let held = &mut self.reports.entry(stream.author).or_default().stance;
-                *held = Some(stance).max(*held);
+                let report = self.reports.entry(stream.author).or_default();
+                (report.stance, report.stated) =
+                    (Some(stance).max(report.stance), Some(source.location.position));
                 Changed::Owner(stream.author)
             }
             (Record::Answer(answer), _) => {
@@ -257,7 +273,10 @@ impl Facts {
             return Changed::Nothing;
         }
         if author == known.me.key {
-            let (now, streak) = (known.now.steady, slot.status.unreachable > 0 && status.unreachable > 0);
+            // A record that pruning has written again keeps its age.
+            let age = if source.own_write { known.now.wall.since(source.at).0 } else { 0 };
+            let now = SteadyTime(known.now.steady.0.saturating_sub(age));
+            let streak = slot.status.unreachable > 0 && status.unreachable > 0;
             let unreachable =
                 self.since.remove(&ordinal).filter(|_| streak).map_or(now, |since| since.unreachable);
             if status.phase < Phase::Cancelled {
@@ -294,6 +313,16 @@ impl Facts {
             Action::Abort { reason, .. } => Controls { aborted: Some(reason.clone()), ..controls },
             _ => Controls { paused: true, ..controls },
         })
+    }
+
+    /// Whether an owner that has obeyed a cancel may go on. A cancel that is merely not held may have been pruned.
+    pub fn is_taken_up_again(&self, scope: &Scope) -> bool {
+        let is_cancel =
+            |id: &RequestId| self.requests.get(id).is_none_or(|filed| filed.action == Action::Cancel);
+        let lifts_one =
+            |filed: &Filed| matches!(&filed.action, Action::Lift(ids) if ids.iter().any(is_cancel));
+        !self.controls(scope).cancelled
+            && self.requests.values().any(|it| it.scope.covers(scope) && lifts_one(it))
     }
 
     /// The releases that count: those of a hub, and those from the site of the run's author.

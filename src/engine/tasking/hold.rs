@@ -8,6 +8,7 @@ use super::facts::{Controls, Facts};
 use super::live::Live;
 use super::runs::Runs;
 use crate::engine::Known;
+use crate::model::artifact::Label;
 use crate::model::calendar::{TIMEZONE_PROPERTY, time_zone};
 use crate::model::definition::{Overlap, When, Window};
 use crate::model::edit::{Namespace, Subject};
@@ -25,6 +26,8 @@ pub enum Hold {
     /// What is inactive: its kind and its name.
     Inactive(&'static str, Name),
     Queued(RunId),
+    /// It was lost after the run was accepted, or a later wave has brought the step.
+    Artifact(Label),
     ClockWrong,
     /// When it opens, if it ever does.
     Window(Option<WallTime>),
@@ -65,6 +68,15 @@ impl<'a> Holds<'a> {
             .or_else(|| self.by_switch(index, scope))
             .or_else(|| self.by_overlap(index))
             .or_else(|| self.by_window(index))
+            .or_else(|| self.by_artifact(index))
+    }
+
+    fn by_artifact(&self, index: usize) -> Option<Hold> {
+        let own = self.live.owner(index).key == Some(self.known.me.key);
+        let mut artifacts = self.live.artifacts_at(index).filter(|_| own);
+        artifacts
+            .find(|(content, _)| !self.known.artifacts.holds(content))
+            .map(|it| Hold::Artifact(it.1.clone()))
     }
 
     fn by_request(&mut self, index: usize, scope: &'a Scope) -> Option<Hold> {

@@ -59,6 +59,7 @@ impl Live {
                     for status in statuses {
                         if self.reopening.insert((*status, filed.scope.clone())) {
                             self.mark(status.ordinal);
+                            self.note_retry(status.ordinal);
                         }
                     }
                 }
@@ -87,7 +88,7 @@ impl Live {
         owner.accepted = stance.is_some();
         // Once the cancel is lifted, the owner will take the run up again.
         owner.cancelled = stance.is_some_and(|it| it.cancelled)
-            && owner.scope.as_ref().is_some_and(|it| facts.controls(it).cancelled);
+            && owner.scope.as_ref().is_some_and(|it| !facts.is_taken_up_again(it));
         if owner.key == Some(known.me.key) {
             self.agenda
                 .adopt(index, owner.assignments.iter().filter(|it| !self.states[**it as usize].is_final()));

@@ -2,9 +2,11 @@
 
 mod agenda;
 mod answers;
+mod artifacts;
 mod dispatch;
 mod expand;
 mod facts;
+mod forgetting;
 mod graph;
 mod hold;
 mod judge;
@@ -22,15 +24,17 @@ mod slice;
 mod starting;
 mod state;
 mod submit;
+mod trail;
 mod waits;
 
 pub use self::facts::{Facts, Filed, Slot, Source};
 pub use self::hold::{Hold, Holds};
 pub use self::live::Live;
 pub use self::recipe::{Recipe, StepRule, resolve_params};
-pub use self::rollout::{Verdict, WaveTally};
+pub use self::rollout::{Verdict, WaveTally, check_scheduled};
 pub use self::run::{Run, Unready};
 pub use self::runs::{Runs, Summary};
 pub use self::schedule::Schedules;
 pub use self::state::{RunState, State};
 pub use self::submit::{Planned, RunRequest, Work};
+pub use self::trail::Tier;

@@ -67,7 +67,11 @@ impl Node {
         self.runs.refresh(id, &self.known);
         let Some(run) = self.runs.loaded.get_mut(&id) else { return };
         let reconsider = std::mem::take(&mut run.due.reconsider);
-        let owns = run.live.as_ref().is_ok_and(|live| live.agenda.owner.is_some());
+        let live = run.live.as_ref().ok();
+        self.known.artifacts.review |= live.is_some_and(|it| {
+            !it.plan.header.pins.artifacts.is_empty() && (reconsider || it.agenda.open == 0)
+        });
+        let owns = live.is_some_and(|live| live.agenda.owner.is_some()) && !run.is_withdrawn(&self.known);
         // A node that is fetching its own lost records does not yet know what it has done.
         if owns && self.known.streams.is_sound(&self.known.own_reports()) {
             if reconsider {
@@ -99,10 +103,12 @@ impl Node {
     }
 
     fn take_stance(&mut self, id: RunId) {
-        let (stance, Some((live, _))) = (self.stance(id), self.live(id)) else { return };
+        let (stance, Some((live, facts))) = (self.stance(id), self.live(id)) else { return };
         let was_cancelled = stance.map(|stance| stance.cancelled);
-        let cancelled =
-            live.agenda.controls.cancelled && (live.agenda.open > 0 || was_cancelled == Some(true));
+        let cancelled = match was_cancelled {
+            Some(true) => !facts.is_taken_up_again(&self.known.me.seat.scope()),
+            _ => live.agenda.controls.cancelled && live.agenda.open > 0,
+        };
         if was_cancelled != Some(cancelled)
             && (cancelled || self.runs.loaded.get_mut(&id).is_some_and(|run| run.can_accept(&self.known)))
         {
@@ -187,8 +193,9 @@ impl Run {
         agenda.release_all();
     }
 
-    /// It holds every file, and all that its peer had to say about the run. From then on the run needs no link.
+    /// It holds every file and artifact, and all that its peer had to say about the run. From then on the run needs no link.
     fn can_accept(&mut self, known: &Known) -> bool {
+        let stocked = self.live.as_ref().is_ok_and(|live| live.missing_artifact(known).is_none());
         let (Ok(Live { agenda, .. }), Some(origin)) = (&mut self.live, &self.facts.origin) else {
             return false;
         };
@@ -199,7 +206,7 @@ impl Run {
         let mut lifts = self.facts.requests.values().filter(|filed| matches!(filed.action, Action::Lift(_)));
         let cleared =
             agenda.cleared_wave.is_some() && lifts.all(|filed| known.streams.is_cleared(&filed.location));
-        let ready = readable && cleared && agenda.missing.is_empty();
+        let ready = readable && stocked && cleared && agenda.missing.is_empty();
         self.expects.extend((!cleared).then_some(Arrival::Clearance));
         self.expects.extend(agenda.missing.last().copied().map(Arrival::Blob));
         if ready {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use super::run::Unready;
 use crate::engine::{Known, Refusal};
+use crate::model::artifact::Label;
 use crate::model::definition::{
     Approval, Definition, File, FilePath, Flow, Kind, Retry, Step, Task, Values, Workflow,
 };
@@ -34,7 +35,11 @@ pub struct Recipe {
 
 fn merge(task: &Task, step: Task) -> Task {
     let (own, base) = (step.retry, task.retry.clone());
+    let overridden = |label: &&Label| step.artifacts.iter().any(|own| own.name() == label.name());
+    let artifacts =
+        task.artifacts.iter().filter(|it| !overridden(it)).chain(&step.artifacts).cloned().collect();
     Task {
+        artifacts,
         run: task.run.clone(),
         command: task.command.clone(),
         files: [task.files.clone(), step.files].concat(),
@@ -152,7 +157,7 @@ impl Recipes {
         if let Some(recipe) = self.shared.get(&(name.clone(), pins.clone())).and_then(Weak::upgrade) {
             return Ok(recipe);
         }
-        if let Some(missing) = pins.hashes().find(|hash| !known.blobs.holds(hash)) {
+        if let Some(missing) = pins.definitions().find(|hash| !known.blobs.holds(hash)) {
             return Err(Unready::Fetching(missing));
         }
         let unreadable = || Unready::Unreadable("this version cannot read its definitions".to_owned());

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::live::Live;
 use super::state::Tally;
 use crate::engine::{Known, Node, Refusal};
-use crate::model::definition::{Definition, Rollout};
+use crate::model::definition::{Definition, Rollout, Workflow};
 use crate::model::edit::Namespace;
 use crate::model::entry::Note;
-use crate::model::id::RunId;
+use crate::model::id::{Ordinal, RunId};
+use crate::model::name::Name;
 use crate::model::plan::{Plan, Root};
 use crate::model::record::Record;
 use crate::model::stream::StreamId;
@@ -16,7 +17,19 @@ use crate::model::time::SteadyTime;
 use crate::model::work::{Action, Released};
 
 /// One abort names no more roots than this, to fit a record.
-const ROOTS_PER_ABORT: usize = 20_000;
+const ROOTS_PER_ABORT: usize = 12_000;
+
+/// Each node fires a schedule for its own roots, so no wave could wait for another.
+pub fn check_scheduled(workflow: &Workflow, group: Option<&Name>) -> Result<(), Refusal> {
+    if workflow.rollout.is_some() && group.is_some() {
+        let refusal = Refusal::new(
+            "a schedule fires at all of a group's sites at once, which would bypass the workflow's rollout",
+        );
+        return Err(refusal
+            .hint("start the rollout with `outstation run` at a hub, or schedule a workflow without one"));
+    }
+    Ok(())
+}
 
 /// Canaries go first, then the rest in the order given. A share that adds no root makes no wave.
 pub fn assign_waves(targets: &[u32], rollout: Option<&Rollout>, known: &Known) -> Result<Vec<Root>, Refusal> {
@@ -70,8 +83,9 @@ pub struct WaveTally {
 #[derive(Default)]
 pub struct Waves {
     pub tallies: BTreeMap<u32, WaveTally>,
-    /// The roots that an abort has named.
-    named: BTreeSet<u32>,
+    /// The roots that an abort has named, each with the retries that had been asked for under it by then.
+    named: BTreeMap<u32, u32>,
+    retries: BTreeMap<u32, u32>,
     /// The other roots with a failure, a cancel or a rejection.
     setbacks: BTreeSet<u32>,
     /// How many of those have a failure.
@@ -87,9 +101,15 @@ impl Waves {
         waves
     }
 
+    fn retries(&self, root: u32) -> u32 {
+        self.retries.get(&root).copied().unwrap_or(0)
+    }
+
     /// Counts a root in or out, as `change` is 1 or -1.
     fn count(&mut self, root: u32, wave: u32, tally: &Tally, change: isize) {
-        let (setback, named) = (tally.failed + tally.cancelled > 0, self.named.contains(&root));
+        // What fails again after a retry is a new setback.
+        let named = self.named.get(&root).is_some_and(|retries| *retries >= self.retries(root));
+        let setback = tally.failed + tally.cancelled > 0;
         let wave = self.tallies.entry(wave).or_default();
         let counters = [
             (&mut wave.ended, tally.open == 0),
@@ -117,7 +137,7 @@ impl Waves {
 pub enum Verdict {
     Abort {
         reason: String,
-        roots: Vec<u32>,
+        roots: Vec<(u32, u32)>,
     },
     /// This many more roots of the latest wave must succeed.
     Needs(usize),
@@ -129,16 +149,29 @@ impl Live {
         self.waves.tallies.range(self.released.saturating_add(1)..).next().map(|(wave, _)| *wave)
     }
 
+    fn recount(&mut self, root: u32, change: impl FnOnce(&mut Waves)) {
+        if let Some((planned, standing)) =
+            self.plan.roots.get(root as usize).zip(self.roots.get(root as usize))
+        {
+            self.waves.count(root, planned.wave, &standing.tally, -1);
+            change(&mut self.waves);
+            self.waves.count(root, planned.wave, &standing.tally, 1);
+        }
+    }
+
     /// Setbacks that an abort named count as successes from then on: whoever resumes has accepted them.
-    pub(super) fn note_abort(&mut self, roots: &[u32]) {
-        for &root in roots {
-            if let Some((planned, standing)) =
-                self.plan.roots.get(root as usize).zip(self.roots.get(root as usize))
-            {
-                self.waves.count(root, planned.wave, &standing.tally, -1);
-                self.waves.named.insert(root);
-                self.waves.count(root, planned.wave, &standing.tally, 1);
-            }
+    pub(super) fn note_abort(&mut self, roots: &[(u32, u32)]) {
+        for &(root, retries) in roots {
+            self.recount(root, |waves| {
+                let named = waves.named.entry(root).or_default();
+                *named = retries.max(*named);
+            });
+        }
+    }
+
+    pub(super) fn note_retry(&mut self, ordinal: Ordinal) {
+        if let Some(root) = self.plan.index_of(ordinal).map(|index| self.plan.assignments[index].root) {
+            self.recount(root, |waves| *waves.retries.entry(root).or_default() += 1);
         }
     }
 
@@ -146,7 +179,11 @@ impl Live {
         let Waves { tallies, setbacks, failed, .. } = &self.waves;
         let abort = |reason| Verdict::Abort {
             reason,
-            roots: setbacks.iter().copied().take(ROOTS_PER_ABORT).collect(),
+            roots: setbacks
+                .iter()
+                .map(|root| (*root, self.waves.retries(*root)))
+                .take(ROOTS_PER_ABORT)
+                .collect(),
         };
         let released: usize = tallies.range(..=self.released).map(|(_, tally)| tally.roots).sum();
         if *failed >= rollout.abort_at.map_or(1, |share| share.of(released)).max(1) {

@@ -11,6 +11,7 @@ use super::queue::Queues;
 use super::recipe::Recipes;
 use super::run::{Arrival, Run, Unready};
 use super::state::{RunState, State};
+use super::trail::Footing;
 use crate::engine::saved::{compress, expand};
 use crate::engine::{Known, Node};
 use crate::model::codec::{self, Malformed};
@@ -18,6 +19,7 @@ use crate::model::id::{AssignmentId, Hash, Ordinal, PublicKey, RunId};
 use crate::model::name::Name;
 use crate::model::plan;
 use crate::model::record::Record;
+use crate::model::stream::Audience;
 use crate::model::time::{SteadyTime, WallTime};
 use crate::model::work::Action;
 
@@ -40,6 +42,8 @@ pub struct Summary {
     pub schedule: Option<Name>,
     pub submitted: WallTime,
     pub latest: WallTime,
+    pub arrived: SteadyTime,
+    pub home: Audience,
     pub rank: u64,
     pub completed: u32,
     pub assignments: u32,
@@ -49,19 +53,27 @@ pub struct Summary {
     overruled: Vec<Overruled>,
 }
 
+/// What stays in memory of a run at rest.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Shelved {
+    /// Absent: this node holds records about the run, but not its plan.
+    pub summary: Option<Box<Summary>>,
+    pub footing: Footing,
+}
+
 #[derive(Serialize, Deserialize)]
 struct Piece {
     id: RunId,
-    /// Present if it was at rest.
-    resting: Option<Option<Summary>>,
+    resting: Option<Shelved>,
     facts: Bytes,
 }
 
 #[derive(Default)]
 pub struct Runs {
     pub(super) loaded: BTreeMap<RunId, Run>,
-    /// No summary: this node holds records about the run, but not its plan.
-    shelved: BTreeMap<RunId, Option<Summary>>,
+    pub(super) shelved: BTreeMap<RunId, Shelved>,
+    /// Their pieces are still to be removed.
+    pub(super) forgotten: BTreeSet<RunId>,
     pub(super) recipes: Recipes,
     pub(super) queues: Queues,
     /// Runs that may have a decision due.
@@ -102,6 +114,8 @@ impl Run {
             },
             submitted: origin.at,
             latest: self.facts.latest,
+            arrived: self.facts.arrived,
+            home: origin.home.clone(),
             rank: plan.header.rank,
             completed: live.counts[State::Completed as usize],
             assignments: plan.assignments.len() as u32,
@@ -132,22 +146,24 @@ impl Runs {
         let loaded = self
             .loaded()
             .filter_map(|run| Some((run.id, run.live.as_ref().ok()?.plan.assignments.last()?.ordinal + 1)));
-        loaded.chain(self.shelved.iter().filter_map(|(id, summary)| Some((*id, summary.as_ref()?.ordinals))))
+        loaded.chain(self.shelved.iter().filter_map(|(id, it)| Some((*id, it.summary.as_ref()?.ordinals))))
     }
 
     pub fn summaries(&self, known: &Known) -> impl Iterator<Item = (RunId, Summary)> {
         let loaded = self.loaded().filter_map(|run| Some((run.id, run.summary(known)?)));
-        loaded.chain(self.shelved.iter().filter_map(|(id, summary)| Some((*id, summary.clone()?))))
+        loaded.chain(self.shelved.iter().filter_map(|(id, it)| Some((*id, *it.summary.clone()?))))
     }
 
     pub(in crate::engine) fn overruled(&self, known: &Known) -> impl Iterator<Item = Overruled> {
         let asked = self.loaded().filter(|run| !run.facts.requests.is_empty());
         let loaded = asked.filter_map(|run| run.summary(known)).flat_map(|summary| summary.overruled);
-        loaded.chain(self.shelved.values().flatten().flat_map(|summary| summary.overruled.clone()))
+        loaded.chain(
+            self.shelved.values().flat_map(|it| &it.summary).flat_map(|summary| summary.overruled.clone()),
+        )
     }
 
     /// Brings a run into memory, or starts a new one.
-    fn load(&mut self, id: RunId, known: &Known) -> &mut Run {
+    pub(super) fn load(&mut self, id: RunId, known: &Known) -> &mut Run {
         self.touched.insert(id);
         self.loaded.entry(id).or_insert_with(|| {
             let facts = self.shelved.remove(&id).map(|_| shelved_facts(id, known));
@@ -250,6 +266,10 @@ impl Runs {
             run.live = Err(Unready::Unreadable("evaluating it failed".to_owned()));
         }
         self.list_expectations(id);
+        self.pass_turns(turns);
+    }
+
+    pub(super) fn pass_turns(&mut self, turns: Vec<(RunId, u32)>) {
         for (id, root) in turns {
             if self
                 .loaded
@@ -267,20 +287,24 @@ impl Runs {
     }
 
     pub(in crate::engine) fn pieces(&mut self, known: &Known) -> Vec<(Vec<u8>, Bytes)> {
-        let mut pieces = Vec::new();
+        let forgotten = std::mem::take(&mut self.forgotten).into_iter().filter(|id| !self.contains(*id));
+        let mut pieces: Vec<_> = forgotten.map(|id| (key(id), Bytes::new())).collect();
         for id in self.loaded.keys().copied().collect::<Vec<_>>() {
             self.refresh(id, known);
             let Some(run) = self.loaded.get_mut(&id) else { continue };
-            let resting = run.is_at_rest(known).then(|| run.summary(known));
+            let resting = run.is_at_rest(known).then(|| Shelved {
+                summary: run.summary(known).map(Box::new),
+                footing: run.facts.trail.footing(),
+            });
             if std::mem::take(&mut run.unsaved) || resting.is_some() != run.saved_at_rest {
                 run.saved_at_rest = resting.is_some();
                 let piece = Piece { id, resting: resting.clone(), facts: compress(&run.facts).into() };
                 pieces.push((key(id), codec::encode(&piece).into()));
             }
-            if let Some(summary) = resting {
+            if let Some(shelved) = resting {
                 self.set_wake(id, None);
                 self.loaded.remove(&id);
-                self.shelved.insert(id, summary);
+                self.shelved.insert(id, shelved);
             }
         }
         pieces
@@ -288,9 +312,9 @@ impl Runs {
 
     pub(in crate::engine) fn restore(&mut self, piece: &[u8]) -> Result<(), Malformed> {
         match codec::decode(piece)? {
-            Piece { id, resting: Some(summary), .. } => {
-                self.rank = self.rank.max(summary.as_ref().map_or(0, |summary| summary.rank));
-                self.shelved.insert(id, summary);
+            Piece { id, resting: Some(shelved), .. } => {
+                self.rank = self.rank.max(shelved.summary.as_ref().map_or(0, |summary| summary.rank));
+                self.shelved.insert(id, shelved);
             }
             Piece { id, facts, .. } => {
                 self.loaded.insert(id, Run::new(id, expand(&facts)?));
@@ -328,7 +352,7 @@ impl Node {
     }
 }
 
-fn shelved_facts(id: RunId, known: &Known) -> Facts {
+pub(super) fn shelved_facts(id: RunId, known: &Known) -> Facts {
     let piece = known.shelf.piece(&key(id)).and_then(|bytes| codec::decode::<Piece>(&bytes).ok());
     piece.and_then(|piece| expand(&piece.facts).ok()).expect("the shelf returns what was put on it")
 }

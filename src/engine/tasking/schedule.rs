@@ -13,6 +13,7 @@ use crate::model::calendar::TIMEZONE_PROPERTY;
 use crate::model::definition::{Definition, Missed, Schedule};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::entry::{Note, Timetable};
+use crate::model::grant::Seat;
 use crate::model::id::{Hash, RunId};
 use crate::model::name::Name;
 use crate::model::plan::Source;
@@ -28,9 +29,9 @@ const TARGETS_PER_MILLISECOND: u64 = 100;
 
 /// One schedule, for those of this node's roots that share a time zone.
 #[derive(Clone)]
-struct Duty {
+pub(super) struct Duty {
     timetable: Timetable,
-    schedule: Schedule,
+    pub schedule: Schedule,
     zone: TimeZone,
     roots: Vec<u32>,
     next: Option<WallTime>,
@@ -41,6 +42,8 @@ pub struct Schedules {
     /// The last time that each has dealt with, and when it did.
     fired: BTreeMap<Timetable, (WallTime, SteadyTime)>,
     failures: BTreeMap<Name, String>,
+    /// Fetched ahead, so that the duties can fire offline.
+    artifacts: BTreeSet<Hash>,
     #[serde(skip)]
     duties: Option<Vec<Duty>>,
     /// They are not listed again before this.
@@ -74,13 +77,21 @@ impl Schedules {
         self.wake
     }
 
+    pub(in crate::engine) fn artifacts(&self) -> impl Iterator<Item = Hash> {
+        self.artifacts.iter().copied()
+    }
+
+    pub(in crate::engine) fn fired(&self) -> BTreeMap<Timetable, WallTime> {
+        self.fired.iter().map(|(timetable, (through, _))| (timetable.clone(), *through)).collect()
+    }
+
     pub(in crate::engine) fn failures(&self) -> impl Iterator<Item = (&Name, &String)> {
         self.failures.iter()
     }
 }
 
-fn duties(known: &Known) -> Vec<Duty> {
-    let (me, scope, mut duties) = (&known.me.seat.name, known.me.seat.scope(), Vec::new());
+pub(super) fn duties(known: &Known, seat: &Seat) -> Vec<Duty> {
+    let (me, scope, mut duties) = (&seat.name, seat.scope(), Vec::new());
     for (name, _) in known.catalog.list(Namespace::Schedule, &scope) {
         let Some(Definition::Schedule(schedule)) = known.defined(Namespace::Schedule, name) else { continue };
         let inventory = known.inventory();
@@ -164,7 +175,12 @@ impl Node {
     }
 
     fn list_duties(&mut self) -> Vec<Duty> {
-        let duties = duties(&self.known);
+        let duties = duties(&self.known, &self.known.me.seat);
+        let scope = self.known.me.seat.scope();
+        let needed = duties.iter().flat_map(|duty| self.artifacts_of(&duty.schedule.workflow, &scope));
+        let artifacts: BTreeSet<Hash> = needed.map(|(content, _)| content).collect();
+        self.known.artifacts.review |= artifacts != self.schedules.artifacts;
+        self.schedules.artifacts = artifacts;
         let targets = self.known.inventory.get().map_or(0, |inventory| inventory.items().len() as u64);
         self.schedules.next_listing = self.known.now.steady + Period(targets / TARGETS_PER_MILLISECOND);
         // A schedule that comes back later must not make up the time in which it did not exist.

@@ -32,7 +32,8 @@ impl Node {
     /// Takes approvals or jobs off the agenda until one may start, and parks those that are held.
     pub(super) fn next_to_start(&mut self, id: RunId, approval: bool) -> Option<usize> {
         loop {
-            let accepted = self.stance(id).is_some_and(|stance| !stance.cancelled);
+            let accepted = self.stance(id).is_some_and(|stance| !stance.cancelled)
+                && !self.runs.get(id)?.is_withdrawn(&self.known);
             let agenda = &mut self.live_mut(id)?.agenda;
             let index = if approval { &mut agenda.to_ask } else { &mut agenda.ready }.pop_first()?;
             let (live, _) = self.live(id)?;

@@ -8,8 +8,9 @@ use bytes::Bytes;
 use super::expand::expand;
 use super::queue::overlap;
 use super::recipe::{Recipe, resolve_params};
-use super::rollout::assign_waves;
+use super::rollout::{assign_waves, check_scheduled};
 use crate::engine::{Node, Refusal, payload};
+use crate::model::artifact::Label;
 use crate::model::definition::{Definition, Kind, Overlap, Task, Values};
 use crate::model::edit::Namespace;
 use crate::model::grant::Scope;
@@ -126,6 +127,7 @@ impl Node {
         source: Source,
     ) -> Result<Planned, Refusal> {
         let (mut tasks, mut pins, mut blobs) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut viewpoint = self.known.me.seat.scope();
         let (name, source, (hash, definition)) = match work {
             Work::Script(name, task, files) => {
                 let sent: BTreeSet<Hash> = files.iter().map(|bytes| Hash::of(bytes)).collect();
@@ -139,7 +141,7 @@ impl Node {
                 (name, Source::Script, (hash, definition))
             }
             Work::Named(name) => {
-                let viewpoint = self.viewpoint(&name, roots);
+                viewpoint = self.viewpoint(&name, roots);
                 let pinned = self.pinned(Kind::Workflow, &name, &viewpoint)?;
                 let steps = if let Definition::Workflow(workflow) = &pinned.1 {
                     workflow.steps.as_slice()
@@ -165,10 +167,16 @@ impl Node {
                 "the parameter `{key:.40}` is longer than {VALUE_BYTES} bytes, or holds a NUL"
             )));
         }
+        if let Source::Schedule(_) = source {
+            check_scheduled(&recipe.workflow, group.as_ref())?;
+        }
         let refuses = overlap(recipe.kind, recipe.workflow.overlap, &source) == Overlap::Refuse;
         let roots = if refuses { &self.free_roots(&name, roots, &source)? } else { roots };
         let roots = assign_waves(roots, recipe.workflow.rollout.as_ref(), &self.known)?;
-        let pins = Pins { definition: hash, tasks: pins };
+        let labels: BTreeSet<&Label> = recipe.steps.iter().flat_map(|step| &step.job.artifacts).collect();
+        let pin = |label: &Label| Ok((label.clone(), self.known.artifact(label, &viewpoint)?.content));
+        let artifacts = labels.into_iter().map(pin).collect::<Result<_, Refusal>>()?;
+        let pins = Pins { definition: hash, tasks: pins, artifacts };
         let header = Header { name, pins, params, group, source, rank: self.runs.rank.saturating_add(1) };
         let plan = expand(header, &recipe, roots, &self.known)?;
         working_owners(&plan).try_for_each(|owner| self.known.check_commands_node(owner))?;
@@ -198,6 +206,7 @@ impl Node {
         Planned { plan, recipe, mut blobs }: Planned,
         nonce: Nonce,
     ) -> Result<RunId, Refusal> {
+        self.check_quota()?;
         let site =
             |owner: &Name| self.known.members.named(owner.as_str()).map(|member| &member.grant.seat.site);
         let sites: BTreeSet<Option<&Name>> = working_owners(&plan).map(site).collect();

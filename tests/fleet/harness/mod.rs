@@ -61,6 +61,13 @@ pub fn assert_holds(text: impl ToString, part: &str) {
     assert!(text.contains(part), "{part:?} is not in:\n{text}");
 }
 
+/// Bytes that do not compress.
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut bytes = vec![0; length];
+    blake3::Hasher::new().update(&seed.to_le_bytes()).finalize_xof().fill(&mut bytes);
+    bytes
+}
+
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
@@ -94,6 +101,14 @@ impl Sandbox {
     /// Empty if there is no such file.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn assert_same(&self, one: &str, other: &str) {
+        assert!(
+            fs::read(self.path(one)).unwrap() == fs::read(self.path(other)).unwrap(),
+            "{one} and {other} differ"
+        );
     }
 
     pub fn lines(&self, name: &str) -> Vec<String> {

@@ -17,6 +17,11 @@ use crate::relay::Relay;
 /// Below the ports that the kernel hands out, and on an address of the hub's own, so it is free after a restart too.
 const HUB_PORT: u16 = 17400;
 
+fn own_address() -> SocketAddr {
+    let [a, b, c, _] = getrandom::u32().unwrap().to_le_bytes();
+    SocketAddr::from((Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254)), HUB_PORT))
+}
+
 pub struct Node {
     agent: Option<Running>,
     pub name: String,
@@ -51,8 +56,7 @@ impl Sandbox {
 /// Setting up.
 impl Node {
     pub fn founded(mut self) -> Self {
-        let [a, b, c, _] = getrandom::u32().unwrap().to_le_bytes();
-        let address = SocketAddr::from((Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254)), HUB_PORT));
+        let address = own_address();
         self.ok(&format!("init --name {} --site head-office --listen {address}", self.name));
         self.address = Some(address);
         self
@@ -65,6 +69,17 @@ impl Node {
         edge.ok(&format!("join {token} --peer {}", link.addr()));
         edge.link = Some(link);
         edge
+    }
+
+    /// Joins a node that listens, and whose only uplink is a relay of its own to `peer`. Its agent is started.
+    pub fn enrol_behind(&self, name: &str, seat: &str, peer: &Self) -> Self {
+        let (mut node, address) = (self.sandbox.folder(name), own_address());
+        let link = Relay::start(peer.address.unwrap());
+        node.ok(&format!("join {}", self.ok(&format!("invite {name} {seat}"))));
+        let settings = format!("listen = '{address}'\nuplink = [{{address = '{}'}}]\n", link.addr());
+        self.sandbox.write(&format!("{name}/node.toml"), settings);
+        (node.address, node.link) = (Some(address), Some(link));
+        node.started()
     }
 
     pub fn edge(&self, name: &str) -> Self {

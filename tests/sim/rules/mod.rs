@@ -6,9 +6,11 @@ mod expansion;
 mod flow;
 mod inventory;
 mod needs;
+mod pruning;
 mod records;
 mod rollouts;
 mod supervision;
+mod topologies;
 
 use crate::fleet::Fleet;
 

@@ -90,3 +90,33 @@ fn a_site_that_returns_after_an_abort_does_not_start() {
     fleet.settle();
     assert_eq!((fleet.run_state("b", run), fleet.launched()), (Some(RunState::Paused), vec!["s@a".into()]));
 }
+
+#[test]
+fn a_canary_that_fails_again_after_a_retry_stops_the_rollout_again() {
+    let mut fleet = super::shops(
+        "{kind: workflow, name: w, rollout: {canary: north}, steps: [{name: s, run: exit 1, retry: {attempts: 1}}]}",
+    );
+    let run = fleet.run("hub", "w", &["north", "south"]);
+    fleet.order("hub", |hub| hub.handle_retry(run, None).and_then(|_| hub.handle_resume(run)));
+    assert_eq!(
+        (fleet.run_state("hub", run), fleet.launched()),
+        (Some(RunState::Paused), vec!["s@north".into(); 2])
+    );
+}
+
+#[test]
+fn a_schedule_cannot_bypass_a_rollout() {
+    const SCHEDULE: &str = "{kind: schedule, name: s, cron: '* * * * *', workflow: w, group: shops}";
+    let workflow = |rollout| format!("{{kind: workflow, name: w, {rollout} steps: [{{name: s, run: ok}}]}}");
+    let mut fleet = super::shops(&format!(
+        "{{kind: group, name: shops, select: {{type: shop}}}}\n{}\n{SCHEDULE}",
+        workflow("")
+    ));
+    fleet.apply("hub", &workflow("rollout: {canary: north},"));
+    assert!(fleet.try_apply("hub", SCHEDULE).unwrap_err().contains("bypass"));
+    fleet.pass("2m");
+    assert_eq!(
+        (fleet.launches.len(), fleet.alarms("b")),
+        (0, vec![outstation::engine::alarm::AlarmKind::Schedule])
+    );
+}

@@ -1,0 +1,140 @@
+//! Where an author cuts one of its streams, and what it writes again.
+
+use std::collections::BTreeSet;
+
+use crate::engine::Node;
+use crate::engine::tasking::{Facts, Source, Tier};
+use crate::model::edit::Value;
+use crate::model::entry::Entry;
+use crate::model::floor::Floor;
+use crate::model::id::RunId;
+use crate::model::record::{Payload, Record};
+use crate::model::stream::{Audience, Envelope, Location, Position, StreamId};
+
+/// A quick pass makes no floor for less. A thorough one makes none for a few records unless a run goes with them.
+const QUICK_GAIN: i64 = 1024;
+const THOROUGH_GAIN: i64 = 16;
+/// What dropping a run or a definition frees besides its record: a plan, files, a working folder.
+const BLOB_WEIGHT: i64 = 16;
+
+enum Worth {
+    /// It must be written again if the cut is after it.
+    Live,
+    /// What dropping it frees, in records.
+    Dead(i64),
+}
+
+struct Judge<'a> {
+    node: &'a Node,
+    retired: &'a BTreeSet<RunId>,
+    /// A run that this node does not hold has been pruned, and is not merely still to arrive.
+    sure: bool,
+}
+
+impl Judge<'_> {
+    fn worth(&self, at: &Location, envelope: &Envelope) -> Worth {
+        let (known, runs) = (&self.node.known, &self.node.runs);
+        let Some(record) = Record::open(envelope) else { return Worth::Live };
+        let scope = known.me.seat.commands().filter(|_| !at.stream.audience.is_reports());
+        let source = Source { location: at, scope, at: envelope.at, own_write: true };
+        let run = Facts::run_of(&record, &source);
+        let held =
+            |tier: Tier| !self.sure || run.and_then(|run| runs.tier(run)).is_some_and(|first| first <= tier);
+        let (live, weight) = match (&record, &at.stream.audience) {
+            (Record::Opening(_) | Record::Receipt(_) | Record::Filler(()), _) => (false, 0),
+            (Record::Granted(_), _) => (true, 0),
+            (Record::Presence(it), _) => {
+                (known.members.get(&known.me.key).is_some_and(|me| me.presence == *it), 0)
+            }
+            (Record::Edit(edit), _) => {
+                let weight = if matches!(edit.value, Value::Defined { body: Payload::Blob(_), .. }) {
+                    BLOB_WEIGHT
+                } else {
+                    0
+                };
+                (known.catalog.holds_edit(&known.me.seat.scope(), edit), weight)
+            }
+            (Record::SiteCopy(copy), Audience::Orders(site)) => (known.catalog.holds_copy(site, copy), 0),
+            (Record::Submitted(_), _) => {
+                let size = run.map_or(0, |run| runs.size(run));
+                (run.is_none_or(|run| !self.retired.contains(&run)), BLOB_WEIGHT + i64::from(size))
+            }
+            (Record::Order(order), _) => (held(Tier::Origin), BLOB_WEIGHT + i64::from(order.assignments)),
+            _ => (held(Tier::Orders), 0),
+        };
+        if live { Worth::Live } else { Worth::Dead(1 + weight) }
+    }
+
+    /// Visits the stream's durable records above its floors, parents first, for as long as `visit` returns true.
+    fn scan(&self, id: &StreamId, mut visit: impl FnMut(Position, Envelope, Worth) -> bool) {
+        let known = &self.node.known;
+        let Some(stream) = known.streams.get(id) else { return };
+        for head in stream.heads() {
+            let count = stream.floor(head.incarnation);
+            let (mut at, mut going) =
+                (Location { stream: id.clone(), position: Position { count, ..head } }, true);
+            known.shelf.spans(id, at.position, &mut |span| {
+                let Some(skipped) = at.position.count.checked_sub(span.after.count) else { return false };
+                going = span.records.into_iter().skip(skipped as usize).all(|envelope| {
+                    at.position.count += 1;
+                    let worth = self.worth(&at, &envelope);
+                    visit(at.position, envelope, worth)
+                });
+                going
+            });
+            if !going || at.position.count < head.count {
+                return;
+            }
+        }
+    }
+}
+
+impl Node {
+    /// Returns about how many records the stream has left.
+    pub(super) fn prune(&mut self, id: &StreamId, retired: &BTreeSet<RunId>, thorough: bool) -> u64 {
+        let (known, streams) = (&self.known, &self.known.streams);
+        let Some(stream) = streams.get(id).filter(|_| streams.is_sound(id)) else { return 0 };
+        let (mut through, records) = (stream.floor_marks(), stream.length() - stream.floor_marks().records());
+        let site = match &id.audience {
+            Audience::Orders(site) | Audience::Reports(site) => Some(Audience::Orders(site.clone())),
+            Audience::Fleet | Audience::Hubs => None,
+        };
+        let sure = site
+            .into_iter()
+            .chain([Audience::Hubs])
+            .flat_map(|it| streams.of(it))
+            .all(|(_, it)| it.is_whole());
+        let judge = Judge { node: self, retired, sure };
+
+        // The cut is where the most is freed for the least written again.
+        let (mut seen, mut gain, mut best) = (0, 0, (0, 0));
+        judge.scan(id, |_, _, worth| {
+            seen += 1;
+            gain += if let Worth::Dead(weight) = worth { weight } else { -1 };
+            best = best.max((gain, seen));
+            true
+        });
+        let (gain, cut) = best;
+        if gain < if thorough { THOROUGH_GAIN } else { QUICK_GAIN } {
+            return records;
+        }
+        let (mut left, mut again) = (cut, Vec::new());
+        judge.scan(id, |position, envelope, worth| {
+            through.raise(position);
+            again.extend(matches!(worth, Worth::Live).then_some(envelope));
+            left -= 1;
+            left > 0
+        });
+        // The chain must go on from a record above the floor, and holders sweep only once that is cleared.
+        if again.is_empty() {
+            again.push(Record::Filler(()).seal(known.now.wall));
+        }
+        let records = records - cut + again.len() as u64;
+        for envelope in again {
+            self.append(id.audience.clone(), envelope);
+        }
+        let whole_at = self.known.streams.tips(id).into_iter().map(|(position, _)| position).collect();
+        self.enter(Entry::Floor(Box::new(Floor::new(&self.identity, id.clone(), through, whole_at))));
+        records
+    }
+}

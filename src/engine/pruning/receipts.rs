@@ -1,0 +1,100 @@
+//! A hub's word that it holds a site's records, without which the site drops none of its own runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Known, Node};
+use crate::model::frame::Holding;
+use crate::model::id::RunId;
+use crate::model::marks::Marks;
+use crate::model::name::Name;
+use crate::model::record::Record;
+use crate::model::stream::{Audience, Location, StreamId};
+
+/// A site that has sent this many gets its receipt at once, and any other at the next thorough pass.
+const RECORDS_PER_RECEIPT: u64 = 4096;
+/// So that a receipt fits a record.
+const HEADS_PER_RECEIPT: usize = 512;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Receipts {
+    /// At an edge: what a hub holds.
+    received: BTreeMap<StreamId, Marks>,
+    /// At a hub: how many records each site has sent since its last receipt.
+    owed: BTreeMap<Name, u64>,
+    #[serde(skip)]
+    overdue: BTreeSet<Name>,
+}
+
+impl Receipts {
+    pub fn note_span(&mut self, stream: &StreamId, records: u64, known: &Known) {
+        let author =
+            known.members.seat(&stream.author).filter(|seat| known.me.seat.is_hub() && !seat.is_hub());
+        if let Some(seat) = author {
+            let owed = self.owed.entry(seat.site.clone()).or_default();
+            *owed += records;
+            self.overdue.extend((*owed >= RECORDS_PER_RECEIPT).then(|| seat.site.clone()));
+        }
+    }
+
+    pub fn sweep(&mut self, stream: &StreamId, through: &Marks) {
+        if let Some(marks) = self.received.get_mut(stream) {
+            *marks = marks.positions().filter(|position| !through.covers(*position)).collect();
+        }
+    }
+}
+
+impl Node {
+    pub(in crate::engine) fn fold_receipt(&mut self, site: &Name, holdings: Vec<Holding>) {
+        let receipts = &mut self.pruning.receipts;
+        receipts.owed.remove(site);
+        if self.known.me.seat.scope().site() == Some(site) {
+            for Holding { stream, positions } in holdings {
+                receipts.received.entry(stream).or_default().extend(positions);
+            }
+        }
+    }
+
+    /// Whether a hub holds every record of the run.
+    pub(super) fn is_acknowledged(&self, id: RunId) -> bool {
+        let (known, received) = (&self.known, &self.pruning.receipts.received);
+        let is_safe = |at: &Location| {
+            received.get(&at.stream).is_some_and(|marks| marks.covers(at.position))
+                || known.members.seat(&at.stream.author).is_some_and(|seat| seat.is_hub())
+                || known.streams.is_withdrawn(at)
+        };
+        known.me.seat.is_hub() || self.runs.records_of(id, known).iter().all(is_safe)
+    }
+
+    pub(super) fn give_receipts(&mut self, all: bool) {
+        let receipts = &mut self.pruning.receipts;
+        let mut sites = std::mem::take(&mut receipts.overdue);
+        sites.extend(receipts.owed.keys().take_while(|_| all).cloned());
+        for site in sites {
+            self.pruning.receipts.owed.remove(&site);
+            let known = &self.known;
+            let by_the_site = |audience| {
+                let is_hubs =
+                    |id: &StreamId| known.members.seat(&id.author).is_some_and(|seat| seat.is_hub());
+                known.streams.of(audience).filter(move |(id, _)| !is_hubs(id))
+            };
+            // A site that orders nothing itself has no runs of its own.
+            if by_the_site(Audience::Orders(site.clone())).next().is_none() {
+                continue;
+            }
+            let streams = by_the_site(Audience::Orders(site.clone()))
+                .chain(by_the_site(Audience::Reports(site.clone())));
+            let heads: Vec<_> =
+                streams.flat_map(|(id, it)| it.heads().map(move |head| (id.clone(), head))).collect();
+            for part in heads.chunks(HEADS_PER_RECEIPT) {
+                let holding = |same: &[(StreamId, _)]| Holding {
+                    stream: same[0].0.clone(),
+                    positions: same.iter().map(|(_, head)| *head).collect(),
+                };
+                let holdings = part.chunk_by(|a, b| a.0 == b.0).map(holding).collect();
+                self.write(Audience::Orders(site.clone()), Record::Receipt(holdings));
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+use outstation::engine::alarm::AlarmKind;
+use outstation::engine::tasking::{RunState, State};
+use outstation::model::grant::Role;
+
+use super::{fleet, shops};
+use crate::disk::spans;
+use crate::fleet::Fleet;
+use crate::view::heads;
+
+const WORK: &str = "
+    {kind: task, name: t, run: ok, files: [payload.txt]}
+    {kind: workflow, name: asks, steps: [{name: a, run: ok}, {name: b, approval: {message: Go, expires: 30h}, needs: [a]}]}";
+
+fn pruning(mut fleet: Fleet) -> Fleet {
+    fleet.saves_often = true;
+    fleet.keep_for("1h");
+    fleet
+}
+
+fn records(fleet: &mut Fleet, node: &str) -> usize {
+    spans(&fleet.machine(node).disk.journal).map(|span| span.records.len()).sum()
+}
+
+fn runs(fleet: &mut Fleet, node: &str) -> usize {
+    fleet.node(node).runs().ids().count()
+}
+
+fn work(fleet: &mut Fleet, node: &str, rounds: usize) {
+    for _ in 0..rounds {
+        fleet.run(node, "t", &["a"]);
+    }
+}
+
+#[test]
+fn history_stays_bounded_at_the_hub_and_the_sites() {
+    let mut fleet = pruning(shops(WORK));
+    let sizes: Vec<_> = (0..6)
+        .map(|_| {
+            for _ in 0..10 {
+                fleet.run("hub", "t", &["north", "south"]);
+                fleet.run("a", "t", &[]);
+            }
+            fleet.pass("5h");
+            ["hub", "a"].map(|node| (fleet.machine(node).disk.journal.len(), runs(&mut fleet, node)))
+        })
+        .collect();
+    for ((early, _), (late, runs)) in sizes[1].into_iter().zip(sizes[5]) {
+        assert!(late < early + 30 && runs == 0, "{sizes:?}");
+    }
+    fleet.reboot("hub");
+    fleet.reboot("a");
+    fleet.run("hub", "t", &["n1"]);
+    assert_eq!(fleet.launches.len(), 181);
+}
+
+#[test]
+fn an_edge_drops_nothing_that_no_hub_has_stored() {
+    let mut fleet = pruning(fleet(WORK));
+    fleet.isolate("a");
+    work(&mut fleet, "a", 20);
+    fleet.pass("7d");
+    assert_eq!(runs(&mut fleet, "a"), 20);
+    fleet.heal();
+    fleet.pass("1s");
+    assert_eq!(runs(&mut fleet, "hub"), 20);
+    fleet.pass("5h");
+    assert_eq!([runs(&mut fleet, "a"), runs(&mut fleet, "hub")], [0, 0]);
+}
+
+#[test]
+fn a_run_that_is_under_way_is_written_again_and_keeps_its_timers() {
+    let mut fleet = pruning(fleet(WORK));
+    let asks = fleet.run("hub", "asks", &["a"]);
+    work(&mut fleet, "hub", 30);
+    let before = records(&mut fleet, "a");
+    fleet.pass("10h");
+    assert!(records(&mut fleet, "a") < before / 3);
+    fleet.reboot("a");
+    fleet.reboot("hub");
+    fleet.pass("19h");
+    assert_eq!(fleet.state("hub", asks, "b@a"), State::AwaitingApproval);
+    fleet.pass("61m");
+    assert_eq!((fleet.state("hub", asks, "b@a"), fleet.launches.len()), (State::Cancelled, 31));
+}
+
+#[test]
+fn a_peer_that_is_behind_the_floor_or_new_or_has_lost_its_data_catches_up() {
+    let mut fleet = fleet(WORK);
+    fleet.join("behind", "a", Role::Edge, &[]);
+    fleet.link("behind", "a");
+    let mut fleet = pruning(fleet);
+    work(&mut fleet, "hub", 5);
+    fleet.isolate("behind");
+    let asks = fleet.run("hub", "asks", &["a"]);
+    work(&mut fleet, "hub", 30);
+    fleet.pass("10h");
+    fleet.power_off(1);
+    fleet.machine("a").disk = Default::default();
+    fleet.start(1);
+    fleet.heal();
+    fleet.join_edge("new", "a");
+    fleet.pass("1s");
+    for node in ["a", "behind", "new"] {
+        assert_eq!(heads(fleet.node(node)), heads(fleet.node("a")));
+        assert_eq!((runs(&mut fleet, node), fleet.state(node, asks, "b@a")), (1, State::AwaitingApproval));
+        fleet.run(node, "t", &[]);
+    }
+    assert_eq!(fleet.launches.len(), 39);
+}
+
+#[test]
+fn a_node_that_is_restored_to_the_middle_of_a_pruned_run_does_not_go_on_with_it() {
+    let mut fleet = pruning(fleet(WORK));
+    let asks = fleet.run("hub", "asks", &["a"]);
+    fleet.order("hub", |hub| hub.handle_pause(asks));
+    let backup = fleet.machine("a").disk.clone();
+    fleet.order("hub", |hub| hub.handle_cancel(asks));
+    work(&mut fleet, "hub", 30);
+    fleet.pass("10h");
+    fleet.power_off(1);
+    fleet.machine("a").disk = backup;
+    fleet.start(1);
+    fleet.pass("1h");
+    assert_eq!((fleet.run_state("a", asks), fleet.launches.len()), (None, 31));
+}
+
+#[test]
+fn a_retry_at_the_site_outlasts_the_pruning_of_its_run() {
+    let mut fleet = pruning(fleet(WORK));
+    let asks = fleet.run("hub", "asks", &["a"]);
+    fleet.decide("a", asks, "b@a", false);
+    fleet.isolate("a");
+    fleet.order("a", |edge| edge.handle_retry(asks, None));
+    fleet.pass("10h");
+    assert_eq!(fleet.run_state("hub", asks), None);
+    fleet.heal();
+    fleet.pass("5h");
+    assert_eq!(fleet.run_state("a", asks), Some(RunState::Running));
+    fleet.decide("a", asks, "b@a", true);
+    fleet.pass("5h");
+    assert_eq!(fleet.run_state("a", asks), None);
+}
+
+#[test]
+fn at_its_quota_a_node_refuses_new_runs_and_says_so() {
+    let mut fleet = pruning(fleet(WORK));
+    fleet.at("a", |edge| edge.handle_journal_size(1 << 30));
+    assert!(fleet.try_run("a", "t", &[]).unwrap_err().message.contains("quota"));
+    assert_eq!(fleet.alarms("a"), [AlarmKind::Quota]);
+    fleet.at("a", |edge| edge.handle_journal_size(0));
+    fleet.run("a", "t", &[]);
+    assert_eq!((fleet.launches.len(), fleet.alarms("a")), (1, vec![]));
+}
