@@ -78,10 +78,7 @@ fn metered_contact(transport: Transport) -> u64 {
     let mut edge = hub.edge(relay.addr());
     edge.stop();
     relay.block_udp(transport == Transport::Tcp);
-    edge.write(
-        "data/node.toml",
-        &format!("uplink = [{{address = '{}', metered = 'on-sync'}}]", relay.addr()),
-    );
+    edge.write("data/node.toml", format!("uplink = [{{address = '{}', metered = 'on-sync'}}]", relay.addr()));
     edge.start();
     let used_after_contact = || {
         edge.run(&["sync"]);

@@ -1,8 +1,10 @@
 //! Drives the release binary through its command line, beside `make -j2`, and prints the figures in
 //! docs/performance.md. `cargo bench -- steps wire` runs only those parts.
 
+mod fleet;
 mod footprint;
 mod graphs;
+mod history;
 mod link;
 mod node;
 #[path = "../../tests/fleet/relay.rs"]
@@ -10,6 +12,7 @@ mod node;
 mod relay;
 mod scale;
 mod steps;
+mod sync;
 #[path = "../../tests/fleet/trials.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod trials;
@@ -22,12 +25,16 @@ use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 5] = [
+    let parts: [(&str, fn()); 9] = [
         ("steps", steps::measure),
         ("footprint", footprint::measure),
         ("wire", wire::measure),
         ("link", link::measure),
+        ("sync", sync::measure),
+        ("worst", sync::worst_link),
         ("scale", scale::measure),
+        ("fleet", fleet::measure),
+        ("endurance", fleet::endurance),
     ];
     for (name, measure) in parts {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {

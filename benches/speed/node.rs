@@ -51,9 +51,15 @@ impl Node {
         (node, address)
     }
 
+    /// At a site of its own. Its agent is not started.
+    pub fn enrol(&self, name: &str, through: SocketAddr) -> Self {
+        let node = Self { folder: folder(), agent: None };
+        node.run(&["join", &self.run(&["invite", name, "--site", name]), "--peer", &through.to_string()]);
+        node
+    }
+
     pub fn edge(&self, through: SocketAddr) -> Self {
-        let mut node = Self { folder: folder(), agent: None };
-        node.run(&["join", &self.run(&["invite", "edge", "--site", "shop"]), "--peer", &through.to_string()]);
+        let mut node = self.enrol("edge", through);
         node.start();
         node.run(&["sync"]);
         node
@@ -77,7 +83,7 @@ impl Node {
         serde_json::from_str(&succeed(self.command(arguments).arg("--json"))).unwrap()
     }
 
-    pub fn write(&self, name: &str, text: &str) -> &Path {
+    pub fn write(&self, name: &str, text: impl AsRef<[u8]>) -> &Path {
         fs::write(self.folder.path().join(name), text).unwrap();
         self.folder.path()
     }
@@ -85,6 +91,15 @@ impl Node {
     pub fn apply(&self, manifest: &str) {
         self.write("applied.yaml", manifest);
         self.run(&["apply", "applied.yaml"]);
+    }
+
+    pub fn completed_runs(&self) -> usize {
+        self.json(&["runs"]).as_array().unwrap().iter().filter(|run| run["state"] == "completed").count()
+    }
+
+    pub fn disk_mebibytes(&self) -> f64 {
+        let used = succeed(command("du").arg("-sk").arg(self.data()));
+        used.split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
     }
 
     /// Returns how long it took until `status` succeeded.
@@ -127,6 +142,16 @@ impl Node {
     pub fn peak_memory(&self) -> f64 {
         self.memory("status", "VmHWM")
     }
+}
+
+/// Returns how long it took.
+pub fn wait_until(glance: Duration, mut holds: impl FnMut() -> bool) -> Duration {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < Duration::from_secs(1200), "it did not come about");
+        std::thread::sleep(glance);
+    }
+    began.elapsed()
 }
 
 impl Drop for Node {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::graphs::Graph;
-use crate::node::{Node, command, succeed};
+use crate::node::Node;
 use crate::{median, millis, timed};
 
 /// Shops, each with this many targets of each of these types.
@@ -82,10 +82,9 @@ pub fn measure() {
     hub.run(&["run", "quiet"]);
     let before = hub.peak_memory();
     let took = timed(|| drop(hub.run(&["wait", &hub.run(&["run", "flood", "--detach"])])));
-    let disk = succeed(command("du").arg("-sm").arg(hub.data()));
-    let disk = disk.split_whitespace().next().unwrap();
+    let disk = hub.disk_mebibytes();
     println!(
-        "\nA job that prints 5 GB: {:.1} s, peak RSS from {before:.1} to {:.1} MiB, data folder {disk} MiB",
+        "\nA job that prints 5 GB: {:.1} s, peak RSS from {before:.1} to {:.1} MiB, data folder {disk:.0} MiB",
         took.as_secs_f64(),
         hub.peak_memory()
     );

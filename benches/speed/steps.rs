@@ -23,7 +23,7 @@ pub fn measure() {
         alone.apply(&manifest);
         hub.apply(&manifest);
         edge.run(&["sync"]);
-        let files = alone.write("Makefile", &graph.makefile());
+        let files = alone.write("Makefile", graph.makefile());
         let mut ways = [
             command("make"),
             alone.command(&["run", name]),

@@ -1,9 +1,9 @@
 //! IP bytes in both directions for catching up after an outage, the new handshake included.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::graphs::Graph;
-use crate::node::Node;
+use crate::node::{Node, wait_until};
 use crate::relay::Relay;
 
 const STEPS: usize = 10_000;
@@ -36,14 +36,7 @@ pub fn measure() {
         }
         relay.reset_count();
         relay.heal();
-        let healed = Instant::now();
-        while hub.json(&["runs"]).as_array().unwrap().iter().filter(|run| run["state"] == "completed").count()
-            < runs
-        {
-            assert!(healed.elapsed() < Duration::from_secs(60), "the hub did not catch up");
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        let took = healed.elapsed();
+        let took = wait_until(Duration::from_millis(10), || hub.completed_runs() == runs);
         edge.run(&["sync"]);
         println!("| {name} | {:.1} | {:.1} |", relay.bytes() as f64 / STEPS as f64, took.as_secs_f64());
     }

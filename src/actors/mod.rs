@@ -39,6 +39,7 @@ use self::admin::Admin;
 use self::deeds::Doer;
 use self::evaluator::Evaluator;
 use self::shared::Shared;
+pub use self::shelf::StoreShelf;
 use self::supervisor::Supervisor;
 use self::switchboard::Switchboard;
 pub use self::watchdog::{Ending, Lifeline};
@@ -173,11 +174,7 @@ impl Launch {
         let boot = system::boot_id()?;
         let (mut node, reader, writer) =
             store::open(home.path(), &Maker { boot, program: program() }, |reader| {
-                Node::new(
-                    identity.clone(),
-                    settings.clone(),
-                    Box::new(shelf::StoreShelf(reader, lifeline.clone())),
-                )
+                Node::new(identity.clone(), settings.clone(), Box::new(StoreShelf(reader, lifeline.clone())))
             })?;
         let uptime = system::boot_clock();
         let steady = node.start(Start {

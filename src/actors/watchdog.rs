@@ -33,7 +33,7 @@ pub enum Ending {
 pub struct Lifeline(mpsc::Sender<Ending>);
 
 impl Lifeline {
-    pub(super) fn new() -> (Self, mpsc::Receiver<Ending>) {
+    pub fn new() -> (Self, mpsc::Receiver<Ending>) {
         let (sender, endings) = mpsc::channel();
         (Self(sender), endings)
     }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// From the least to the most. Records always cross.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Allowance {
     /// No definitions, files, job output or artifacts.
     NoBlobs,

@@ -237,7 +237,8 @@ fn a_script_becomes_a_task_that_runs_once() {
     let folder = Folder::with(&[]);
     for (text, command) in [("#!/bin/bash\n", json!(["./go.sh"])), ("ls\n", json!(["/bin/sh", "./go.sh"]))] {
         let file = json!({"path": "go.sh", "content": Hash::of(text.as_bytes()), "executable": true});
-        let task = json!({"command": command, "files": [file], "retry": {"attempts": 1}});
+        let task =
+            json!({"command": command, "files": [file], "retry": {"attempts": 1, "not_reachable": []}});
         let manifest = manifest::script(&folder.write("go.sh", text));
         assert_eq!(definitions(manifest), json!([["go.sh", {"task": task}]]));
     }

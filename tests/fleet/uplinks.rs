@@ -170,8 +170,14 @@ async fn stay_connected(hub: Arc<Identity>, address: String, number: usize, gree
     let seat = Seat { name: name.clone(), site: name, role: Role::Edge, carries: Vec::new() };
     let grant = Grant { key: PublicKey::of(&key), seal_key: [0; 32], seat };
     let endpoint = Endpoint::bind(&key, None).unwrap();
-    let identity =
-        Identity { fleet: hub.fleet, key, credential: hub.issue(&grant).unwrap(), grant, root: None };
+    let identity = Identity {
+        fleet: hub.fleet,
+        key,
+        unseal: [0; 32],
+        credential: hub.issue(&grant).unwrap(),
+        grant,
+        root: None,
+    };
     loop {
         let connection = endpoint.dial(&address, &Notify::new()).await;
         if as_dialer(connection.clone(), &identity).await.is_ok() {

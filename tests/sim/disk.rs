@@ -88,11 +88,13 @@ impl Disk {
     }
 
     /// Straight after a save. Like the real journal, it may leave any stretch as it is.
-    pub fn compact(&mut self, sieve: &Sieve, mut chosen: impl FnMut() -> bool) {
+    pub fn compact(&mut self, sieve: &Sieve, mut coin: impl FnMut() -> bool) {
         let last_clock = self.journal.iter().rposition(|entry| matches!(entry, Entry::Clock(_))).unwrap_or(0);
         let (mut rest, mut journal) = (self.journal.split_off(last_clock), Vec::new());
-        for frame in self.journal.chunk_by(|_, next| !matches!(next, Entry::Clock(_))) {
-            journal.extend(if chosen() { sieve.sift(frame.to_vec()) } else { frame.to_vec() });
+        let segments: Vec<_> =
+            self.journal.chunk_by(|_, next| !matches!(next, Entry::Clock(_)) || coin()).collect();
+        for segment in segments {
+            journal.extend(if coin() { sieve.sift(segment.to_vec()) } else { segment.to_vec() });
         }
         journal.append(&mut rest);
         (self.saved, self.journal) = (journal.len(), journal);

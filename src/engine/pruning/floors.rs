@@ -15,7 +15,7 @@ use crate::model::stream::{Audience, Envelope, Location, Position, StreamId};
 const QUICK_GAIN: i64 = 1024;
 const THOROUGH_GAIN: i64 = 16;
 /// What dropping a run or a definition frees besides its record: a plan, files, a working folder.
-const BLOB_WEIGHT: i64 = 16;
+const BLOB_WEIGHT: i64 = 64;
 
 enum Worth {
     /// It must be written again if the cut is after it.
@@ -118,9 +118,10 @@ impl Node {
         if gain < if thorough { THOROUGH_GAIN } else { QUICK_GAIN } {
             return records;
         }
-        let (mut left, mut again) = (cut, Vec::new());
+        let (mut left, mut again, mut drops_a_receipt) = (cut, Vec::new(), false);
         judge.scan(id, |position, envelope, worth| {
             through.raise(position);
+            drops_a_receipt |= matches!(Record::open(&envelope), Some(Record::Receipt(_)));
             again.extend(matches!(worth, Worth::Live).then_some(envelope));
             left -= 1;
             left > 0
@@ -132,6 +133,10 @@ impl Node {
         let records = records - cut + again.len() as u64;
         for envelope in again {
             self.append(id.audience.clone(), envelope);
+        }
+        // The site may not have seen it yet.
+        if let (Audience::Orders(site), true) = (&id.audience, drops_a_receipt) {
+            self.give_receipt(site);
         }
         let whole_at = self.known.streams.tips(id).into_iter().map(|(position, _)| position).collect();
         self.enter(Entry::Floor(Box::new(Floor::new(&self.identity, id.clone(), through, whole_at))));

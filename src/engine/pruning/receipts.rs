@@ -72,29 +72,32 @@ impl Node {
         let mut sites = std::mem::take(&mut receipts.overdue);
         sites.extend(receipts.owed.keys().take_while(|_| all).cloned());
         for site in sites {
-            self.pruning.receipts.owed.remove(&site);
-            let known = &self.known;
-            let by_the_site = |audience| {
-                let is_hubs =
-                    |id: &StreamId| known.members.seat(&id.author).is_some_and(|seat| seat.is_hub());
-                known.streams.of(audience).filter(move |(id, _)| !is_hubs(id))
+            self.give_receipt(&site);
+        }
+    }
+
+    pub(super) fn give_receipt(&mut self, site: &Name) {
+        self.pruning.receipts.owed.remove(site);
+        let known = &self.known;
+        let by_the_site = |audience| {
+            let is_hubs = |id: &StreamId| known.members.seat(&id.author).is_some_and(|seat| seat.is_hub());
+            known.streams.of(audience).filter(move |(id, _)| !is_hubs(id))
+        };
+        // A site that orders nothing itself has no runs of its own.
+        if by_the_site(Audience::Orders(site.clone())).next().is_none() {
+            return;
+        }
+        let streams =
+            by_the_site(Audience::Orders(site.clone())).chain(by_the_site(Audience::Reports(site.clone())));
+        let heads: Vec<_> =
+            streams.flat_map(|(id, it)| it.heads().map(move |head| (id.clone(), head))).collect();
+        for part in heads.chunks(HEADS_PER_RECEIPT) {
+            let holding = |same: &[(StreamId, _)]| Holding {
+                stream: same[0].0.clone(),
+                positions: same.iter().map(|(_, head)| *head).collect(),
             };
-            // A site that orders nothing itself has no runs of its own.
-            if by_the_site(Audience::Orders(site.clone())).next().is_none() {
-                continue;
-            }
-            let streams = by_the_site(Audience::Orders(site.clone()))
-                .chain(by_the_site(Audience::Reports(site.clone())));
-            let heads: Vec<_> =
-                streams.flat_map(|(id, it)| it.heads().map(move |head| (id.clone(), head))).collect();
-            for part in heads.chunks(HEADS_PER_RECEIPT) {
-                let holding = |same: &[(StreamId, _)]| Holding {
-                    stream: same[0].0.clone(),
-                    positions: same.iter().map(|(_, head)| *head).collect(),
-                };
-                let holdings = part.chunk_by(|a, b| a.0 == b.0).map(holding).collect();
-                self.write(Audience::Orders(site.clone()), Record::Receipt(holdings));
-            }
+            let holdings = part.chunk_by(|a, b| a.0 == b.0).map(holding).collect();
+            self.write(Audience::Orders(site.clone()), Record::Receipt(holdings));
         }
     }
 }

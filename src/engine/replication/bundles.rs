@@ -88,10 +88,18 @@ impl Node {
             sent.insert(content);
         }
         let asked: BTreeSet<Hash> = theirs.wanted.iter().map(|item| item.hash()).filter(may_have).collect();
-        let is_news = |stream: &StreamId, marks: &Marks| {
-            recipient.seat.reads(&stream.audience) && !theirs.marks(stream).includes(marks)
+        let led_to = |by_news: bool, also: &BTreeSet<Hash>| {
+            let chosen = |stream: &StreamId, marks: &Marks| {
+                recipient.seat.reads(&stream.audience) && theirs.marks(stream).includes(marks) != by_news
+            };
+            known.blobs.reachable(chosen, also)
         };
-        cargo.items = known.blobs.reachable(is_news, &asked).into_iter().map(Item::Blob).collect();
+        // It holds what its records lead to, apart from what it still wants and all that follows from that.
+        let lacking = BTreeSet::from_iter(known.blobs.reachable(|_, _| false, &asked));
+        let held: BTreeSet<Hash> =
+            led_to(false, &BTreeSet::new()).into_iter().filter(|it| !lacking.contains(it)).collect();
+        cargo.items =
+            led_to(true, &asked).into_iter().filter(|it| !held.contains(it)).map(Item::Blob).collect();
         let needed = self.artifacts_of_runs(|owner| {
             owner.key == recipient.key
                 || (!recipient.seat.is_hub() && recipient.seat.reads_output_of(&owner.seat))

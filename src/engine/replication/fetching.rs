@@ -210,7 +210,7 @@ impl Node {
             let seat = &peer.grant.seat;
             let depends = move |hash: &Hash| {
                 let from_afar =
-                    !me.reads_only_its_site() && !(seat.is_hub() && self.known.blobs.is_fleet_wide(hash));
+                    !(me.reads_only_its_site() || seat.is_hub() && self.known.blobs.is_fleet_wide(hash));
                 (seat.site == me.site || from_afar) && self.known.blobs.readable_by(hash, seat)
             };
             let artifacts = peer.trade.wants.range(Item::Artifact(Hash::default())..);

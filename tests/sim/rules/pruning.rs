@@ -103,6 +103,8 @@ fn a_peer_that_is_behind_the_floor_or_new_or_has_lost_its_data_catches_up() {
     for node in ["a", "behind", "new"] {
         assert_eq!(heads(fleet.node(node)), heads(fleet.node("a")));
         assert_eq!((runs(&mut fleet, node), fleet.state(node, asks, "b@a")), (1, State::AwaitingApproval));
+    }
+    for node in ["a", "behind", "new"] {
         fleet.run(node, "t", &[]);
     }
     assert_eq!(fleet.launches.len(), 39);

@@ -144,6 +144,6 @@ fn a_site_lives_on_bundles_and_prunes() {
         sizes.push(out.items.len());
         fleet.pass("5h");
     }
-    assert_eq!(sizes[..3], [3, 2, 2], "the artifact goes once, and then only what the order pins");
+    assert_eq!(sizes[..3], [3, 0, 0], "the definition, its file and the artifact go once");
     assert!(fleet.node("a").runs().ids().count() <= 2);
 }

@@ -1,0 +1,68 @@
+//! One hub and many sites, each a real agent on a real connection, that come back with finished work.
+
+use std::time::Duration;
+
+use outstation::home::Home;
+
+use crate::graphs::Graph;
+use crate::history;
+use crate::node::{Node, wait_until};
+use crate::relay::Relay;
+use crate::{median, millis, timed};
+
+const RUNS: usize = 10;
+const STEPS: usize = 100;
+
+pub fn measure() {
+    println!(
+        "| Sites | Converged, s | Hub's peak RSS, MiB | runs, ms | nodes, ms | One edge's bytes |\n|---|---|---|---|---|---|"
+    );
+    for sites in [1, 1000] {
+        let (mut hub, address) = Node::hub();
+        let relay = Relay::start(address);
+        let through = |site| if site == 0 { relay.addr() } else { address };
+        let mut edges: Vec<Node> =
+            (0..sites).map(|site| hub.enrol(&format!("edge-{site}"), through(site))).collect();
+        hub.apply(&Graph::chain(STEPS).manifest("work"));
+        for edge in &mut edges {
+            edge.start();
+            edge.run(&["sync"]);
+            edge.stop();
+            history::pretend(&Home::new(edge.data()), "work", RUNS);
+        }
+        hub.stop();
+        for edge in &mut edges {
+            edge.start();
+        }
+        relay.reset_count();
+        let took =
+            hub.start() + wait_until(Duration::from_millis(500), || hub.completed_runs() == sites * RUNS);
+        edges[0].run(&["sync"]);
+        let (bytes, peak) = (relay.bytes(), hub.peak_memory());
+        let [runs, nodes] = ["runs", "nodes"]
+            .map(|list| millis(median((0..5).map(|_| timed(|| drop(hub.run(&[list])))).collect())));
+        println!("| {sites} | {:.1} | {peak:.0} | {runs:.0} | {nodes:.0} | {bytes} |", took.as_secs_f64());
+    }
+}
+
+/// A million steps through one edge that has a hub, at the default retention.
+pub fn endurance() {
+    let (hub, address) = Node::hub();
+    let mut edge = hub.edge(address);
+    hub.apply(&Graph::fan_out(2000).manifest("work"));
+    edge.run(&["sync"]);
+    println!(
+        "| Steps | Edge's PSS, MiB | Edge's disk, MiB | Hub's PSS, MiB | Hub's disk, MiB |\n|---|---|---|---|---|"
+    );
+    for tenth in 1..=10 {
+        for _ in 0..50 {
+            edge.run(&["run", "work"]);
+        }
+        let [edge, hub] = [&edge, &hub]
+            .map(|it| format!("{:.0} | {:.0}", it.memory("smaps_rollup", "Pss"), it.disk_mebibytes()));
+        println!("| {} | {edge} | {hub} |", tenth * 100_000);
+    }
+    edge.stop();
+    std::fs::remove_dir_all(edge.data().join("sled")).unwrap();
+    println!("\nReady after a rebuild of sled: {:.2?}", edge.start());
+}
