@@ -1,0 +1,252 @@
+//! bincode misreads an added or swapped field silently, so the bytes of every stored and sent type are frozen.
+//!
+//! proto/golden.txt only ever gains lines.
+
+use bytes::Bytes;
+use data_encoding::HEXLOWER;
+use ed25519_dalek::{Signature, SigningKey};
+use outstation::model::allowance::Allowance;
+use outstation::model::bundle::{Parcel, Word};
+use outstation::model::codec::{decode, encode};
+use outstation::model::definition::Kind;
+use outstation::model::edit::{Edit, Namespace, SiteCopy, Subject, Value, Version};
+use outstation::model::entry::{Entry, Note, Timetable};
+use outstation::model::floor::Floor;
+use outstation::model::frame::*;
+use outstation::model::grant::Identity;
+use outstation::model::id::*;
+use outstation::model::job::{JobId, Question};
+use outstation::model::marks::Marks;
+use outstation::model::name::Name;
+use outstation::model::record::{Opening, Payload, Presence, Record};
+use outstation::model::stream::{Audience, Position, Span, StreamId};
+use outstation::model::time::{Now, Period, SteadyTime, WallTime};
+use outstation::model::work::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+const AT: Position = Position { incarnation: Incarnation(300), count: 2 };
+const HASH: Hash = Hash([3; 32]);
+const KEY: PublicKey = PublicKey([4; 32]);
+const RUN: RunId = RunId(Uuid::from_u128(5));
+const BOOT: BootId = BootId(Uuid::from_u128(6));
+const BYTES: Bytes = Bytes::from_static(b"bytes");
+const JOB: JobId = JobId { run: RUN, ordinal: 7, number: 8 };
+
+fn name() -> Name {
+    Name::fixed("shop")
+}
+
+fn identity() -> Identity {
+    let [root, key] = [1, 2].map(|byte| SigningKey::from_bytes(&[byte; 32]));
+    Identity::found(root, key, [9; 32], Name::fixed("hub"), name())
+}
+
+fn stream() -> StreamId {
+    StreamId { audience: Audience::Orders(name()), author: KEY }
+}
+
+fn holding() -> Holding {
+    Holding { stream: stream(), positions: vec![AT] }
+}
+
+fn floor() -> Box<Floor> {
+    Box::new(Floor::new(&identity(), stream(), Marks::from_iter([AT]), vec![AT]))
+}
+
+fn signature() -> Signature {
+    Signature::from_bytes(&[10; 64])
+}
+
+fn packed() -> Box<PackedSpan> {
+    Box::new(PackedSpan {
+        stream: stream(),
+        after: AT,
+        previous: HASH,
+        records: BYTES,
+        signature: signature(),
+    })
+}
+
+fn piece() -> Piece {
+    Piece { item: Item::Artifact(HASH), part: Part::Data, offset: 11, last: true, packed: BYTES }
+}
+
+fn word() -> Word {
+    Word { heads: vec![holding()], artifacts: vec![HASH], wanted: vec![Item::Blob(HASH)] }
+}
+
+fn records() -> Vec<Record> {
+    let (credential, values) = (identity().credential, || [("k".to_owned(), "v".to_owned())].into());
+    let edit = |subject, value| Edit { subject, version: Version::after([], Incarnation(12)), value };
+    let defined = Value::Defined { kind: Kind::Workflow, body: Payload::Blob(HASH) };
+    let switch = Value::Switch { on: true, declared: false };
+    let request = |action| Record::Request(Request { run: RUN, id: RequestId(13), action });
+    let asked = StatusRef { ordinal: 1, serial: 2 };
+    let question = Some(Question::new("go?".to_owned(), None, None));
+    let detail =
+        Detail { reason: "r".into(), tail: "t".into(), outputs: values(), question, boot: Some(BOOT) };
+    let status = Status {
+        serial: 1,
+        phase: Phase::Failed,
+        jobs: 2,
+        attempts: 3,
+        forgiven: 4,
+        unreachable: 5,
+        exit_code: Some(6),
+        detail: detail.boxed(),
+    };
+    vec![
+        Record::Opening(Box::new(Opening { parents: vec![(AT, HASH)], credential: credential.clone() })),
+        Record::Granted(Box::new(credential)),
+        Record::Presence(Presence { serial: 1, version: "1".into(), addresses: vec!["a:1".into()] }),
+        Record::Receipt(vec![holding()]),
+        Record::Filler(()),
+        Record::Edit(edit(Subject::definition(Namespace::Work, &name()), defined)),
+        Record::SiteCopy(SiteCopy {
+            revision: 2,
+            edit: edit(Subject::step_active(&name(), &name()), switch),
+        }),
+        Record::Submitted(Submitted { nonce: [14; 16], plan: Payload::Inline(BYTES) }),
+        Record::Order(Order { nonce: [14; 16], wave: 1, assignments: 2, plan: Payload::Blob(HASH) }),
+        Record::Released(Released { run: RUN, wave: 1 }),
+        request(Action::Cancel),
+        request(Action::Pause),
+        request(Action::Abort { reason: "r".into(), roots: vec![(1, 2)] }),
+        request(Action::Lift(vec![RequestId(1)])),
+        request(Action::Retry(vec![asked])),
+        request(Action::Decide { asked, approve: true }),
+        Record::Relayed(Relayed {
+            run: RUN,
+            stretch: Stretch { first: 1, count: 2 },
+            knowledge: 3,
+            signal: Signal::FAILED,
+            outputs: vec![StepOutputs { ordinal: 4, step: 5, target: name(), values: values() }],
+        }),
+        Record::Stance(Stance { run: RUN, serial: 2, cancelled: true }),
+        Record::Progress(Progress { run: RUN, ordinal: 9, status }),
+        Record::Answer(Answer { run: RUN, request: RequestId(1), refusal: Some("no".into()) }),
+    ]
+}
+
+fn frames() -> Vec<Frame> {
+    let item = Item::Blob(HASH);
+    vec![
+        Frame::Digest { round: 1, digest: [2; 16] },
+        Frame::Tips { round: 1, tips: vec![Tips { holding: holding(), floors: vec![[2; 8]] }] },
+        Frame::Puzzled(stream()),
+        Frame::Heads(holding()),
+        Frame::Floor(floor()),
+        Frame::Records(packed()),
+        Frame::Flush,
+        Frame::Stored,
+        Frame::Cleared(vec![holding()], Period(1)),
+        Frame::Confirm,
+        Frame::Confirmed(Period(1)),
+        Frame::Want(vec![Ask { item, part: Part::Hashed, ranges: vec![1..2, 3..4] }]),
+        Frame::Unwant(item),
+        Frame::Lacking(item),
+        Frame::Offer(item),
+        Frame::Reaches(vec![Reach { key: KEY, allowance: Allowance::Everything, current: true }]),
+        Frame::Rest,
+        Frame::Rouse,
+        Frame::Sync(1),
+        Frame::Synced(1),
+        Frame::AskLog { ticket: 1, ask: LogAsk { owner: KEY, job: JOB, offset: 2, via: vec![KEY] } },
+    ]
+}
+
+fn entries() -> Vec<Entry> {
+    let records = vec![Record::Filler(()).seal(WallTime(1))];
+    vec![
+        Entry::Clock(Now { wall: WallTime(1), steady: SteadyTime(2) }),
+        Entry::Span(Span {
+            stream: stream(),
+            after: AT,
+            previous: HASH,
+            records,
+            signature: Some(signature()),
+        }),
+        Entry::Blob { hash: HASH, bytes: BYTES },
+        Entry::Note(Note::ClockTrusted),
+        Entry::Floor(floor()),
+    ]
+}
+
+fn notes() -> Vec<Note> {
+    let timetable = Timetable { schedule: name(), cron: "c".into(), zone: "z".into() };
+    vec![
+        Note::Started { boot: BOOT, uptime: Period(1) },
+        Note::Runner(RunnerId(Uuid::from_u128(1))),
+        Note::Invited { secret: HASH, seat: identity().grant.seat, expires: SteadyTime(1) },
+        Note::Redeemed { secret: HASH, key: KEY },
+        Note::Cleared { stream: stream(), through: AT },
+        Note::Fired { timetable, through: Some(WallTime(1)) },
+        Note::Soaking { run: RUN, wave: 1 },
+        Note::Swept { stream: stream(), through: Marks::from_iter([AT]) },
+        Note::Member(identity().grant),
+        Note::Word { key: KEY, word: word() },
+    ]
+}
+
+fn parcels() -> Vec<Parcel> {
+    vec![
+        Parcel::From(Box::new(identity().credential), word()),
+        Parcel::Floor(floor()),
+        Parcel::Records(packed()),
+        Parcel::Piece(piece()),
+        Parcel::Log { owner: KEY, job: JOB, offset: 1, packed: BYTES },
+        Parcel::Cleared(vec![holding()]),
+        Parcel::Seal(signature()),
+    ]
+}
+
+fn line(family: &str, value: &impl std::fmt::Debug, bytes: &[u8]) -> String {
+    let variant: String = format!("{value:?}").chars().take_while(char::is_ascii_alphabetic).collect();
+    format!("{family}::{variant} {}", HEXLOWER.encode(bytes))
+}
+
+fn lines<T: Serialize + DeserializeOwned + PartialEq + std::fmt::Debug>(
+    family: &str,
+    values: Vec<T>,
+) -> Vec<String> {
+    let both_ways = |value: &T| {
+        assert_eq!(decode::<T>(&encode(value)).unwrap(), *value);
+        line(family, value, &encode(value))
+    };
+    values.iter().map(both_ways).collect()
+}
+
+#[test]
+fn every_type_keeps_its_bytes() {
+    let credential = || Box::new(identity().credential);
+    let greetings = vec![
+        Greeting::Hello(credential()),
+        Greeting::Join { secret: [1; 16], seal_key: [2; 32] },
+        Greeting::Granted(credential()),
+        Greeting::Refused("no".into()),
+    ];
+    let sealed = |record: &Record| {
+        let envelope = record.seal(WallTime(1));
+        assert_eq!(Record::open(&envelope).as_ref(), Some(record));
+        line("Record", record, &encode(&envelope))
+    };
+    let chained = Record::Filler(()).seal(WallTime(1)).chain(&HASH);
+    let made = [
+        records().iter().map(sealed).collect(),
+        vec![format!("Chain {chained}"), format!("RunId {}", RunId::derive(&KEY, &[1; 16]).assignment(2))],
+        lines("Greeting", greetings),
+        lines("Frame", frames()),
+        lines("Bulk", vec![Bulk::Piece(piece()), Bulk::Log { ticket: 1, packed: Some(BYTES) }]),
+        lines("Entry", entries()),
+        lines("Note", notes()),
+        lines("Parcel", parcels()),
+    ]
+    .concat();
+    let frozen: Vec<&str> = include_str!("../../proto/golden.txt").lines().collect();
+    let changed: Vec<_> = frozen.iter().filter(|line| !made.iter().any(|it| it == *line)).collect();
+    assert!(changed.is_empty(), "these formats have changed: {changed:#?}");
+    let new: Vec<_> = made.iter().filter(|line| !frozen.contains(&line.as_str())).cloned().collect();
+    assert!(new.is_empty(), "add these to proto/golden.txt:\n{}", new.join("\n"));
+}
