@@ -11,6 +11,7 @@ pub mod link;
 pub mod manifest;
 pub mod model;
 pub mod runner;
+pub mod site;
 pub mod store;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

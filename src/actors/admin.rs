@@ -12,6 +12,7 @@ use super::cargo::Hold;
 use super::evaluator::FromAdmin;
 use super::logs;
 use super::shared::Shared;
+use super::site::{AboutSite, desk};
 use super::switchboard::{CompleteStatus, Summon, Switchboard};
 use super::watchdog::{Check, Guard};
 use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
@@ -114,6 +115,9 @@ impl Desk {
                 let bytes = logs::fetch(&self.shared, LogAsk { owner, job, offset, via: Vec::new() }).await;
                 bytes.map(|bytes| m::ReadLog::reply(bytes.map(Content)))
             }
+            request if desk::takes(&request) => {
+                return self.shared.competitor.send(AboutSite(request)).await.ok();
+            }
             request if Hold::takes(&request) => {
                 let (shared, mut hold) = (Arc::clone(&self.shared), std::mem::take(&mut self.hold));
                 let outcome;
@@ -137,6 +141,7 @@ impl Desk {
         self.shared.evaluator.do_send(FromAdmin(request, to));
         match (answer.await.ok()?, &self.switchboard) {
             (Ok(Reply::Status(status)), Some(switchboard)) => {
+                let status = self.shared.competitor.send(CompleteStatus(status)).await.ok()?;
                 Some(Ok(Reply::Status(switchboard.send(CompleteStatus(status)).await.ok()?)))
             }
             (answer, _) => Some(answer),

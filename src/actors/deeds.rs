@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::fs::{self, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use actix::Addr;
@@ -103,8 +102,7 @@ impl Doer {
         }
         let run = job.id.run;
         if !files.is_empty() && !self.delivered.contains(&run) {
-            let work = self.shared.jobs.work(run);
-            files.iter().try_for_each(|file| self.deliver(&work, file))?;
+            files.iter().try_for_each(|file| self.shared.deliver(run, file))?;
             if self.delivered.len() >= DELIVERIES_REMEMBERED {
                 self.delivered.clear();
             }
@@ -112,18 +110,21 @@ impl Doer {
         }
         Ok(())
     }
+}
 
+impl Shared {
     /// A file that is there is whole, even after a power cut. It is left alone, since a step may have changed it.
-    fn deliver(&self, work: &Path, file: &File) -> anyhow::Result<()> {
+    pub fn deliver(&self, run: RunId, file: &File) -> anyhow::Result<()> {
+        let work = self.jobs.work(run);
         let path = work.join(file.path.as_str());
         if path.symlink_metadata().is_ok() {
             return Ok(());
         }
         let write = || {
-            let folder = path.parent().unwrap_or(work);
+            let folder = path.parent().unwrap_or(&work);
             fs::create_dir_all(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-            draft.write_all(&self.shared.reader.blob(&file.content)?.context("it is not in the journal")?)?;
+            draft.write_all(&self.reader.blob(&file.content)?.context("it is not in the journal")?)?;
             draft.as_file().set_permissions(Permissions::from_mode(if file.executable {
                 0o755
             } else {

@@ -8,6 +8,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 
 use super::deeds::Deed;
 use super::peer::Peer;
+use super::site::{Competitor, News};
 use super::switchboard::{Mates, Switchboard};
 use super::syncs::Syncs;
 use super::watchdog::{Check, Guard, Lifeline};
@@ -42,6 +43,7 @@ pub struct Setup {
     pub provokable: bool,
     pub reader: Reader,
     pub janitor: Arc<Notify>,
+    pub competitor: Addr<Competitor>,
     pub switchboard: Option<Addr<Switchboard>>,
 }
 
@@ -120,7 +122,11 @@ impl Evaluator {
                 Effect::Synced { peer, ticket } => self.syncs.note_synced(peer, ticket),
                 Effect::DropArtifact(content) => self.deeds.push(Deed::DropArtifact(content)),
                 Effect::Tidy => self.setup.janitor.notify_one(),
+                Effect::Claim(lease, effect) => self.tell_competitor(News::Claim(lease, effect)),
             }
+        }
+        if let Some(charter) = self.node.charter() {
+            self.tell_competitor(News::Charter(charter));
         }
         self.answer_those_waiting(now.steady);
         self.look_for_mates();
@@ -132,6 +138,11 @@ impl Evaluator {
         }
         self.save_if_due(now.steady);
         self.set_timer(context, now.steady);
+    }
+
+    fn tell_competitor(&mut self, news: News) {
+        let competitor = self.setup.competitor.clone();
+        self.deeds.push(Deed::then(move || competitor.do_send(news)));
     }
 
     fn reply(&mut self, to: oneshot::Sender<Answer>, answer: Answer) {
@@ -414,7 +425,8 @@ impl Handler<LastRunner> for Evaluator {
     type Result = Option<RunnerId>;
 
     fn handle(&mut self, _: LastRunner, _: &mut Context<Self>) -> Option<RunnerId> {
-        self.node.runner().filter(|_| self.node.expects_jobs() || self.node.jobs() > 0)
+        let keeps_something = !self.node.site().memos().is_empty();
+        self.node.runner().filter(|_| self.node.expects_jobs() || self.node.jobs() > 0 || keeps_something)
     }
 }
 

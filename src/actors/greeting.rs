@@ -16,7 +16,7 @@ use crate::link::{Connection, Endpoint, FrameReader, FrameWriter, Route};
 use crate::model::allowance::Allowance;
 use crate::model::codec;
 use crate::model::frame::{GREETING_BYTES, Greeting};
-use crate::model::grant::{Credential, Grant, Identity};
+use crate::model::grant::{Credential, Grant, Identity, Role};
 use crate::model::id::PublicKey;
 use crate::model::token::Token;
 
@@ -33,6 +33,8 @@ pub struct Greeted {
     /// What the uplink may carry. It is always `Everything` for a listener and between site mates.
     pub allowance: watch::Receiver<Allowance>,
     pub dialed: bool,
+    /// It is for the site's group, and carries no records.
+    pub for_group: bool,
 }
 
 /// Its sender is never dropped, so waiting for a change waits for ever and does not fail.
@@ -50,13 +52,20 @@ async fn say(writer: &mut FrameWriter, greeting: &Greeting) -> anyhow::Result<()
     Ok(writer.send(&[codec::encode(greeting)]).await?)
 }
 
-fn check(credential: &Credential, connection: &Connection, identity: &Identity) -> anyhow::Result<Grant> {
+fn check(
+    credential: &Credential,
+    connection: &Connection,
+    identity: &Identity,
+    for_group: bool,
+) -> anyhow::Result<Grant> {
     let grant = credential.verify(&identity.fleet).filter(|grant| grant.key == connection.peer());
     let grant = grant.context("the key is not in this fleet")?;
     ensure!(
         grant.key != identity.grant.key,
         "both ends have the same key: this is the node itself, or a copy of its folder"
     );
+    let is_mate = grant.seat.site == identity.grant.seat.site && grant.seat.role != Role::Relay;
+    ensure!(is_mate || !for_group, "it has no part in this site's group");
     Ok(grant)
 }
 
@@ -68,14 +77,27 @@ async fn in_time<T>(
     outcome.inspect_err(|error| connection.close(&error.to_string()))
 }
 
+fn hello(identity: &Identity, for_group: bool) -> Greeting {
+    let credential = Box::new(identity.credential.clone());
+    if for_group { Greeting::Mate(credential) } else { Greeting::Hello(credential) }
+}
+
 /// The dialer speaks first.
 pub async fn as_dialer(connection: Connection, identity: &Identity) -> anyhow::Result<Greeted> {
+    open(connection, identity, false).await
+}
+
+pub async fn as_mate(connection: Connection, identity: &Identity) -> anyhow::Result<Greeted> {
+    open(connection, identity, true).await
+}
+
+async fn open(connection: Connection, identity: &Identity, for_group: bool) -> anyhow::Result<Greeted> {
     in_time(&connection.clone(), async {
         let (mut writer, mut reader) = connection.frames().await?;
-        say(&mut writer, &Greeting::Hello(Box::new(identity.credential.clone()))).await?;
+        say(&mut writer, &hello(identity, for_group)).await?;
         let Greeting::Hello(credential) = hear(&mut reader).await? else { bail!("it gave no credential") };
-        let grant = check(&credential, &connection, identity)?;
-        Ok(Greeted { connection, writer, reader, grant, allowance: unlimited(), dialed: true })
+        let grant = check(&credential, &connection, identity, for_group)?;
+        Ok(Greeted { connection, writer, reader, grant, allowance: unlimited(), dialed: true, for_group })
     })
     .await
 }
@@ -84,11 +106,21 @@ pub async fn as_dialer(connection: Connection, identity: &Identity) -> anyhow::R
 pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyhow::Result<Option<Greeted>> {
     in_time(&connection.clone(), async {
         let (mut writer, mut reader) = connection.frames().await?;
-        match hear(&mut reader).await? {
-            Greeting::Hello(credential) => {
-                let grant = check(&credential, &connection, &shared.identity)?;
-                say(&mut writer, &Greeting::Hello(Box::new(shared.identity.credential.clone()))).await?;
-                Ok(Some(Greeted { connection, writer, reader, grant, allowance: unlimited(), dialed: false }))
+        let greeting = hear(&mut reader).await?;
+        let for_group = matches!(greeting, Greeting::Mate(_));
+        match greeting {
+            Greeting::Hello(credential) | Greeting::Mate(credential) => {
+                let grant = check(&credential, &connection, &shared.identity, for_group)?;
+                say(&mut writer, &hello(&shared.identity, false)).await?;
+                Ok(Some(Greeted {
+                    connection,
+                    writer,
+                    reader,
+                    grant,
+                    allowance: unlimited(),
+                    dialed: false,
+                    for_group,
+                }))
             }
             Greeting::Join { secret, seal_key } => {
                 let (reply, outcome) = oneshot::channel();

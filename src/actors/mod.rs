@@ -1,7 +1,8 @@
 //! The agent: actix actors that drive the engine.
 //!
 //! One arbiter runs the evaluator and the supervisor, which are on the path of every job. Another runs the
-//! switchboard, the peers and the admin actor. The journal has a thread of its own, which carries out each
+//! switchboard, the peers and the lease competitor, and a third the admin actor, whose messages may be large.
+//! The journal has a thread of its own, which carries out each
 //! batch's effects as soon as the batch is durable.
 
 mod admin;
@@ -20,6 +21,7 @@ mod pieces;
 mod remotes;
 mod shared;
 mod shelf;
+mod site;
 mod supervisor;
 mod switchboard;
 mod syncs;
@@ -40,6 +42,7 @@ use self::deeds::Doer;
 use self::evaluator::Evaluator;
 use self::shared::Shared;
 pub use self::shelf::StoreShelf;
+use self::site::{Competitor, News};
 use self::supervisor::Supervisor;
 use self::switchboard::Switchboard;
 pub use self::watchdog::{Ending, Lifeline};
@@ -58,6 +61,9 @@ const FAULTS_VARIABLE: &str = "OUTSTATION_TEST_FAULTS";
 /// Folding a record that holds this text panics.
 const POISON_VARIABLE: &str = "OUTSTATION_TEST_POISON";
 
+/// A service that takes longer to stop is left to its guard.
+const HANDOVER_TIME: Duration = Duration::from_secs(60);
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mode {
     Fleet,
@@ -72,6 +78,7 @@ pub struct Agent {
     config: Config,
     evaluator: Addr<Evaluator>,
     admin: Addr<Admin>,
+    competitor: Addr<Competitor>,
     switchboard: Option<Addr<Switchboard>>,
     lifeline: Lifeline,
     endings: mpsc::Receiver<Ending>,
@@ -101,7 +108,7 @@ impl Agent {
                 let _ = runner.run();
             }
         })?;
-        let ((evaluator, admin, switchboard), system) = loop {
+        let ((evaluator, admin, competitor, switchboard), system) = loop {
             // A thread that cannot read the store halts, and says so only on the lifeline.
             match outcome.recv_timeout(Duration::from_millis(200)) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
@@ -113,7 +120,7 @@ impl Agent {
                 outcome => break outcome.context("the agent failed as it started")??,
             }
         };
-        Ok(Self { config, evaluator, admin, switchboard, lifeline, endings, system, thread })
+        Ok(Self { config, evaluator, admin, competitor, switchboard, lifeline, endings, system, thread })
     }
 
     pub fn lifeline(&self) -> Lifeline {
@@ -127,8 +134,11 @@ impl Agent {
         let _ = suspended.recv();
     }
 
-    /// Says goodbye to peers and writes what is pending. Jobs go on under the runner.
+    /// Hands services on, says goodbye to peers and writes what is pending. Jobs go on under the runner.
     pub fn stop(self, save: bool) {
+        let (done, handed_on) = mpsc::channel();
+        self.competitor.do_send(News::Closing(done));
+        let _ = handed_on.recv_timeout(HANDOVER_TIME);
         let (done, finished) = mpsc::channel();
         if let Some(switchboard) = &self.switchboard {
             switchboard.do_send(switchboard::HangUp(done.clone()));
@@ -149,7 +159,7 @@ struct Launch {
     lifeline: Lifeline,
 }
 
-type Actors = (Addr<Evaluator>, Addr<Admin>, Option<Addr<Switchboard>>);
+type Actors = (Addr<Evaluator>, Addr<Admin>, Addr<Competitor>, Option<Addr<Switchboard>>);
 
 impl Launch {
     async fn start_actors(self) -> anyhow::Result<Actors> {
@@ -167,6 +177,7 @@ impl Launch {
             slots: config.slots.get(),
             version: crate::VERSION.to_owned(),
             addresses,
+            zone: config.zone.clone(),
             retention: (mode == Mode::Fleet).then(|| retention(&config, &identity)),
             artifact_folder: depot.folder().to_string_lossy().into_owned(),
             poison,
@@ -191,15 +202,37 @@ impl Launch {
 
         let context = Context::<Evaluator>::new();
         let evaluator = actix::AsyncContext::address(&context);
-        let supervisor = Supervisor::new(home.jobs(), &config, mode, evaluator.clone(), &lifeline);
+        let (mailbox, inbox) = actix::dev::channel::channel(16);
+        let competitor = Addr::new(mailbox);
         let shared = Arc::new(Shared {
             identity: identity.clone(),
             reader: reader.clone(),
             depot,
             jobs: home.jobs(),
             evaluator: evaluator.clone(),
+            competitor: competitor.clone(),
             lifeline: lifeline.clone(),
         });
+        let supervisor = Supervisor::new(&shared, &config, mode);
+        let start = crate::site::Start {
+            key: identity.grant.key,
+            name: identity.grant.seat.name.clone(),
+            log: node.site().log().to_vec(),
+            log_writes: node.site().log_writes(),
+            imprint: home.imprint()?,
+        };
+        let (charter, memos) = (node.charter().unwrap_or_default(), node.site().memos().clone());
+        let setup = site::Setup { start, charter, memos, boot, endpoint: endpoint.clone() };
+        let ((started, outcome), own) = (tokio::sync::oneshot::channel(), Arc::clone(&shared));
+        outer.spawn_fn(move || {
+            drop(
+                started
+                    .send(Competitor::new(setup, own).map(|it| drop(Context::with_receiver(inbox).run(it)))),
+            );
+        });
+        outcome
+            .await?
+            .context("cannot read this node's copy of its site's log; a later version may have written it")?;
         let (mut doer, janitor) = (Doer::new(Arc::clone(&shared)), Arc::default());
         outer.spawn(janitor::work(Arc::clone(&shared), Arc::clone(&janitor)));
         let failed = lifeline.clone();
@@ -219,6 +252,7 @@ impl Launch {
             provokable,
             reader,
             janitor,
+            competitor: competitor.clone(),
             switchboard: switchboard.clone(),
         };
         context.run(Evaluator::new(node, committer, setup, &lifeline));
@@ -227,7 +261,7 @@ impl Launch {
         let listener = socket::listen(&home.socket())
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
         let admin = Admin::new(listener, shared, switchboard.clone());
-        Ok((evaluator, Admin::start_in_arbiter(&outer.handle(), |_| admin), switchboard))
+        Ok((evaluator, Admin::start_in_arbiter(&Arbiter::new().handle(), |_| admin), competitor, switchboard))
     }
 }
 

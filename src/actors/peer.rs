@@ -60,7 +60,7 @@ pub struct Line {
 
 impl Peer {
     pub fn spawn(id: PeerId, greeted: Greeted, shared: Arc<Shared>) {
-        let Greeted { connection, writer, reader, grant, allowance, dialed } = greeted;
+        let Greeted { connection, writer, reader, grant, allowance, dialed, .. } = greeted;
         Self::create(|context| {
             connection.trust();
             tracing::info!("connected to {} at {}", grant.seat.name, connection.remote());

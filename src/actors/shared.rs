@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::deeds::Deed;
 use super::evaluator::{Call, Evaluator};
+use super::site::Competitor;
 use super::{Ending, Lifeline};
 use crate::engine::Node;
 use crate::engine::effect::Gap;
@@ -27,6 +28,7 @@ pub struct Shared {
     pub depot: Depot,
     pub jobs: Folder,
     pub evaluator: Addr<Evaluator>,
+    pub competitor: Addr<Competitor>,
     pub lifeline: Lifeline,
 }
 

@@ -8,7 +8,9 @@ use futures_util::FutureExt;
 
 use super::Mode;
 use super::evaluator::{Evaluator, FromRunner, LastRunner};
-use super::watchdog::{Guard, Lifeline};
+use super::shared::Shared;
+use super::site::{Competitor, News};
+use super::watchdog::Guard;
 use crate::engine::supervision::Attached;
 use crate::home::Config;
 use crate::runner::protocol::{Settings, ToAgent};
@@ -24,6 +26,7 @@ pub struct Supervisor {
     folder: Folder,
     settings: Settings,
     evaluator: Addr<Evaluator>,
+    competitor: Addr<Competitor>,
     _guard: Guard,
 }
 
@@ -40,25 +43,27 @@ fn environment(config: &Config, mode: Mode) -> Vec<(OsString, OsString)> {
 }
 
 impl Supervisor {
-    pub fn new(
-        folder: Folder,
-        config: &Config,
-        mode: Mode,
-        evaluator: Addr<Evaluator>,
-        lifeline: &Lifeline,
-    ) -> Self {
+    pub fn new(shared: &Shared, config: &Config, mode: Mode) -> Self {
         let settings = Settings {
             env: environment(config, mode),
             output_bytes: config.output_bytes,
             grace: config.grace,
         };
-        Self { folder, settings, evaluator, _guard: lifeline.guard("supervisor") }
+        let (folder, evaluator, competitor) =
+            (shared.jobs.clone(), shared.evaluator.clone(), shared.competitor.clone());
+        Self { folder, settings, evaluator, competitor, _guard: shared.lifeline.guard("supervisor") }
     }
 
     fn attach(&mut self, context: &mut Context<Self>) {
-        let attachment = follow(self.folder.clone(), self.settings.clone(), self.evaluator.clone());
+        let attachment = follow(
+            self.folder.clone(),
+            self.settings.clone(),
+            self.evaluator.clone(),
+            self.competitor.clone(),
+        );
         context.spawn(attachment.into_actor(self).map(|outcome, this, context| {
             this.evaluator.do_send(FromRunner::Detached);
+            this.competitor.do_send(News::Detached);
             let pause = match outcome {
                 Ok(()) => {
                     tracing::warn!("the runner went away");
@@ -83,7 +88,12 @@ impl Actor for Supervisor {
 }
 
 /// One attachment, from its start until the runner is gone.
-async fn follow(folder: Folder, settings: Settings, evaluator: Addr<Evaluator>) -> anyhow::Result<()> {
+async fn follow(
+    folder: Folder,
+    settings: Settings,
+    evaluator: Addr<Evaluator>,
+    competitor: Addr<Competitor>,
+) -> anyhow::Result<()> {
     let grace = settings.grace;
     let Attachment { runner, running, ended, sender, mut receiver } =
         runner::attach(&folder, settings).await?;
@@ -99,6 +109,9 @@ async fn follow(folder: Folder, settings: Settings, evaluator: Addr<Evaluator>) 
         };
         previous_exited_empty = tokio::task::spawn_blocking(settle).await??;
     }
+    let (standing, running) = running.into_iter().partition(|job| job.run.is_standing());
+    let (stood, ended) = ended.into_iter().partition(|result| result.id.run.is_standing());
+    competitor.do_send(News::Attached(sender.clone(), standing, stood));
     evaluator
         .do_send(FromRunner::Attached(Attached { runner, running, ended, previous_exited_empty }, sender));
 
@@ -115,6 +128,9 @@ async fn follow(folder: Folder, settings: Settings, evaluator: Addr<Evaluator>) 
             }
         };
         match message {
+            Some(ToAgent::Ended(result)) if result.id.run.is_standing() => {
+                competitor.do_send(News::Ended(result))
+            }
             Some(ToAgent::Ended(result)) => results.push(result),
             Some(ToAgent::Context { ticket, job }) => evaluator.do_send(FromRunner::Context { ticket, job }),
             Some(ToAgent::Attached { .. }) => {}

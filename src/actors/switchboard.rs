@@ -17,6 +17,7 @@ use super::greeting::{self, Greeted};
 use super::peer::Peer;
 use super::remotes::Remotes;
 use super::shared::Shared;
+use super::site::News;
 use super::uplink::{Summons, Uplink};
 use super::watchdog::Guard;
 use crate::admin::views;
@@ -118,6 +119,9 @@ async fn accept(office: Office) {
         actix::spawn(async move {
             let remote = connection.remote();
             match greeting::as_listener(connection, &shared).await {
+                Ok(Some(greeted)) if greeted.for_group => {
+                    shared.competitor.do_send(News::Mate(Box::new(greeted)))
+                }
                 Ok(greeted) => greeted.into_iter().for_each(|greeted| switchboard.do_send(Arrived(greeted))),
                 Err(error) => tracing::debug!("turned {remote} away: {}", error.to_string().escape_debug()),
             }
@@ -140,7 +144,7 @@ impl Mates {
 #[rtype(result = "Vec<Summons>")]
 pub struct Summon(pub Option<Name>);
 
-/// Adds the uplinks and their alarms.
+/// Adds what the receiver knows: the uplinks, or the site's group.
 #[derive(Message)]
 #[rtype(result = "views::Status")]
 pub struct CompleteStatus(pub views::Status);

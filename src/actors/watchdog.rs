@@ -85,10 +85,16 @@ impl Agent {
                 None => waited = Duration::ZERO,
             }
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-            let [(to_evaluator, evaluator), (to_admin, admin)] = [(); 2].map(|()| mpsc::channel());
+            let [(to_evaluator, evaluator), (to_admin, admin), (to_competitor, competitor)] =
+                [(); 3].map(|()| mpsc::channel());
             self.evaluator.do_send(Check(to_evaluator));
             self.admin.do_send(Check(to_admin));
-            unanswered = vec![("evaluator or the journal", evaluator), ("admin actor or a peer", admin)];
+            self.competitor.do_send(Check(to_competitor));
+            unanswered = vec![
+                ("evaluator or the journal", evaluator),
+                ("admin actor", admin),
+                ("lease competitor or a peer", competitor),
+            ];
         }
     }
 }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::views;
 use crate::engine::Refusal;
 use crate::engine::catalog::Applied;
+use crate::engine::lease::{LeaseView, Op, Verdict};
 use crate::model::artifact::Label;
 use crate::model::codec::base64;
 use crate::model::definition::{Document, Kind, Values};
@@ -131,6 +132,15 @@ messages! {
     OpenArtifact { label: Label } -> views::Fetch;
     ExportBundle { recipient: Name, artifacts: Vec<Label>, logs: Vec<String>, all: bool } -> views::Bundle;
     ImportBundle {} -> views::Bundle;
+
+    Lease { name: Name, op: Op } -> Verdict;
+    Leases {} -> Vec<LeaseView>;
+    Services { name: Option<Name> } -> Vec<views::Service>;
+    /// Answered when the next holder has it.
+    MoveService { name: Name, to: Option<Name> } -> views::Service;
+    /// Answered with the new epoch.
+    RecoverSite { without: Vec<Name> } -> u16;
+    RemoveMember { node: Name } -> ();
 
     /// Works only on an agent that was started for tests.
     Provoke { mishap: Mishap } -> ();

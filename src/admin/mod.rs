@@ -7,5 +7,5 @@ pub mod messages;
 mod respond;
 pub mod views;
 
-pub use self::describe::{Contacts, Sight};
+pub use self::describe::{Contacts, Sight, services};
 pub use self::respond::{Awaited, Response, jobs_of, respond};

@@ -172,6 +172,12 @@ pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer
         | Request::OpenArtifact(_)
         | Request::ExportBundle(_)
         | Request::ImportBundle(_)
+        | Request::Lease(_)
+        | Request::Leases(_)
+        | Request::Services(_)
+        | Request::MoveService(_)
+        | Request::RecoverSite(_)
+        | Request::RemoveMember(_)
         | Request::Provoke(_) => {
             return Ok(Response::Driver(request));
         }

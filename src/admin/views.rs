@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::engine::alarm::Alarm;
 pub use crate::engine::catalog::{Applied, Change};
+use crate::engine::lease::{Granted, LeaseView};
 pub use crate::engine::tasking::{RunState, State};
 use crate::model::allowance::Allowance;
 use crate::model::artifact::Label;
@@ -15,6 +16,7 @@ use crate::model::grant::{Grant, Role};
 use crate::model::id::{AssignmentId, Hash, PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
+use crate::model::site::Fence;
 use crate::model::uplink::{Transport, UplinkState};
 
 /// Declares views, whose fields are all public and all serialized.
@@ -35,14 +37,54 @@ views! {
         role: Role,
         version: String,
         pid: u32,
-        /// The members of the site's voting group. This version forms none.
+        /// Of the site's group, as are the next three.
         voters: Vec<Name>,
+        learners: Vec<Name>,
+        leader: Option<Name>,
+        /// How many failures the site survives, in words.
+        resilience: Option<String>,
+        recoveries: Vec<Recovery>,
         peers: Vec<Peer>,
         #[serde(default)]
         uplinks: Vec<Uplink>,
         alarms: Vec<Alarm>,
         jobs: usize,
         unfinished_runs: usize,
+    }
+
+    Recovery {
+        epoch: u16,
+        by: Option<Name>,
+        at: Timestamp,
+        without: Vec<Name>,
+    }
+
+    Service {
+        name: Name,
+        site: Name,
+        active: bool,
+        #[serde(flatten)]
+        holders: Holders,
+        /// When this was last known to hold. Absent if the site has never reported.
+        as_of: Option<Timestamp>,
+        trouble: Option<String>,
+        /// The folder on this node that has its output, if it has run here.
+        logs: Option<String>,
+    }
+
+    #[derive(Default)]
+    Holders {
+        holder: Option<Name>,
+        /// Of the latest grant.
+        fence: Option<Fence>,
+        /// The latest last.
+        history: Vec<Tenancy>,
+    }
+
+    Tenancy {
+        node: Name,
+        fence: Fence,
+        since: Timestamp,
     }
 
     Peer {
@@ -289,6 +331,18 @@ views! {
         kind: String,
         node: Name,
         properties: Values,
+    }
+}
+
+impl Holders {
+    pub fn new(lease: Option<&LeaseView>, grants: &[Granted]) -> Self {
+        let tenancy =
+            |it: &Granted| Tenancy { node: it.node.clone(), fence: it.fence, since: it.at.timestamp() };
+        Self {
+            holder: lease.and_then(|lease| lease.holder.clone()),
+            fence: grants.last().map(|grant| grant.fence),
+            history: grants.iter().map(tenancy).collect(),
+        }
     }
 }
 

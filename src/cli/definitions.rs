@@ -44,7 +44,7 @@ fn apply(session: &mut Session, mut manifest: Manifest, dry_run: bool) -> Outcom
     let applied = send(session, &mut manifest, dry_run)?;
     session.report(&applied, |applied| {
         let mut counts: BTreeMap<(Kind, Change), usize> = BTreeMap::new();
-        for Applied { kind, name, change, replaces_edits_at } in applied {
+        for Applied { kind, name, change, replaces_edits_at, .. } in applied {
             match &replaces_edits_at[..] {
                 [] if applied.len() > CHANGES_LISTED => *counts.entry((*kind, *change)).or_default() += 1,
                 [] => say(format!("{kind} {name} {}", word(change))),
@@ -58,6 +58,12 @@ fn apply(session: &mut Session, mut manifest: Manifest, dry_run: bool) -> Outcom
         for ((kind, change), number) in counts {
             say(format!("{} {}", count(number, kind.as_str()), word(change)));
         }
+        applied
+            .iter()
+            .filter_map(|it| it.resilience.as_ref())
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .for_each(say);
         if dry_run {
             say("That was a dry run: nothing has changed.");
         }
@@ -106,7 +112,7 @@ impl Import {
 
 #[derive(Args)]
 pub struct Get {
-    /// target, group, task, workflow, schedule or artifact
+    /// target, group, task, workflow, schedule, service, client or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
     name: Option<Name>,
@@ -129,7 +135,8 @@ fn brief(definition: &views::Definition, field: &str) -> String {
 fn listing<const N: usize>(definitions: &[views::Definition], header: [&str; N]) {
     let row = |definition: &views::Definition| {
         header.map(|title| match title {
-            "NAME" => definition.site.as_ref().map_or_else(
+            "SITE" => definition.site.as_ref().map(Name::to_string).unwrap_or_default(),
+            "NAME" => definition.site.as_ref().filter(|_| !header.contains(&"SITE")).map_or_else(
                 || definition.name.to_string(),
                 |site| format!("{} (at {site})", definition.name),
             ),
@@ -138,7 +145,9 @@ fn listing<const N: usize>(definitions: &[views::Definition], header: [&str; N])
                 console::truncate_str(&(brief(definition, "run") + &brief(definition, "command")), 70, "…")
                     .into_owned()
             }
-            "ROOTS" => brief(definition, "target") + &brief(definition, "group"),
+            "ROOTS" => {
+                brief(definition, "target") + &brief(definition, "group") + &brief(definition, "service")
+            }
             field => brief(definition, &field.to_lowercase()),
         })
     };
@@ -159,6 +168,8 @@ impl Get {
             Kind::Task => listing(found, ["NAME", "ACTIVE", "RUNS"]),
             Kind::Workflow => listing(found, ["NAME", "STEPS", "ACTIVE", "PARAMS"]),
             Kind::Schedule => listing(found, ["NAME", "CRON", "WORKFLOW", "ROOTS", "ACTIVE"]),
+            Kind::Service => listing(found, ["NAME", "SITE", "ACTIVE", "RUNS"]),
+            Kind::Client => listing(found, ["NAME", "SERVICE", "ACTIVE", "FORWARD"]),
             Kind::Artifact => listing(found, ["NAME", "BYTES", "CONTENT"]),
         });
         Ok(())
@@ -167,7 +178,7 @@ impl Get {
 
 #[derive(Args)]
 pub struct Delete {
-    /// target, group, task, workflow, schedule or artifact
+    /// target, group, task, workflow, schedule, service, client or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
     name: Name,
@@ -186,7 +197,7 @@ impl Delete {
 
 #[derive(Args)]
 pub struct Switch {
-    /// target, group, task, workflow, step or schedule
+    /// target, group, task, workflow, step, schedule, service or client
     kind: String,
     /// For a step: WORKFLOW/STEP
     name: String,

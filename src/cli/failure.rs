@@ -20,6 +20,8 @@ pub enum Failure {
     NoAgent(Refusal),
     TimedOut(Refusal),
     Interrupted,
+    /// That of a command which this one ran.
+    Status(u8),
 }
 
 impl Failure {
@@ -41,6 +43,7 @@ impl Failure {
             Self::Manifest(refusal) => (2, refusal.render(console::colors_enabled_stderr())),
             Self::NoAgent(refusal) => (3, lines(refusal)),
             Self::TimedOut(refusal) => (4, lines(refusal)),
+            Self::Status(status) => (status, String::new()),
             Self::Interrupted => (INTERRUPTED, String::new()),
         };
         let _ = std::io::stderr().write_all(text.as_bytes());

@@ -29,6 +29,7 @@ pub fn status(session: &mut Session) -> Outcome {
             count(status.unfinished_runs, "unfinished run"),
             count(status.jobs, "running job")
         ));
+        super::site::show(status);
         if !status.peers.is_empty() {
             say("");
             let rows = status

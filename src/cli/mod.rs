@@ -11,12 +11,15 @@ mod file;
 mod file_folder;
 mod fleet;
 mod inside;
+mod leases;
 mod logs;
 mod output;
 mod progress;
 mod run;
 mod runs;
+mod services;
 mod session;
+mod site;
 mod steer;
 mod uplinks;
 
@@ -90,7 +93,7 @@ enum Command {
     /// Cancel an assignment that awaits approval, and all that depends on it
     Reject(steer::OfAssignment),
 
-    /// Define targets, groups, tasks, workflows and schedules from manifests: all or nothing
+    /// Define targets, groups, tasks, workflows, schedules and services from manifests: all or nothing
     Apply(definitions::Apply),
     /// Define targets from a spreadsheet
     Import(definitions::Import),
@@ -108,6 +111,16 @@ enum Command {
     /// Sync with a node by carrying a file
     #[command(subcommand)]
     Bundle(bundles::Bundle),
+
+    /// Show and move what runs on one node of a site at a time
+    #[command(subcommand)]
+    Service(services::Service),
+    /// Take and give back exclusive rights within this site
+    #[command(subcommand)]
+    Lease(leases::Lease),
+    /// Mend this site's voting group
+    #[command(subcommand)]
+    Site(site::Site),
 
     /// Start a new fleet, with this node as its first hub
     Init(enrol::Init),
@@ -136,6 +149,9 @@ enum Command {
     /// The process that owns jobs. An agent starts it.
     #[command(hide = true)]
     Runner,
+    /// The process that holds a command to a lease.
+    #[command(hide = true)]
+    Guard,
 }
 
 pub fn main() -> ExitCode {
@@ -168,6 +184,10 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Disable(switch) => switch.execute(session, false),
         Command::Artifact(artifact) => artifact.execute(session),
         Command::Bundle(bundle) => bundle.execute(session),
+        Command::Service(service) => service.execute(session),
+        Command::Lease(lease) => lease.execute(session),
+        Command::Site(site) => site.execute(session),
+        Command::Guard => Err(Failure::Status(crate::runner::guard::run()?)),
         Command::Init(init) => init.execute(session),
         Command::Invite(invite) => invite.execute(session),
         Command::Join(join) => join.execute(session),

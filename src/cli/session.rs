@@ -118,7 +118,10 @@ impl Session {
     pub fn ask_until<M: Message>(&mut self, message: M, deadline: Deadline, what: &str) -> Outcome<M::Reply> {
         self.client(deadline)?.ask(message, deadline.left()).map_err(|error| match error {
             AskError::Refused(refusal) => Failure::Refused(refusal),
-            AskError::TimedOut => Failure::TimedOut(deadline.passed(what)),
+            AskError::TimedOut => {
+                self.client = None;
+                Failure::TimedOut(deadline.passed(what))
+            }
             AskError::Gone(_) => {
                 self.client = None;
                 Failure::NoAgent(

@@ -22,9 +22,11 @@ pub enum AlarmKind {
     DuplicateName,
     Fork,
     Overruled,
+    Quorum,
     Quota,
     Recovering,
     Schedule,
+    Service,
     Unreadable,
 }
 
@@ -56,13 +58,7 @@ impl Node {
         raise(AlarmKind::Clock, &mut clock.into_iter());
         let viewer = known.me.seat.scope();
         raise(AlarmKind::Conflict, &mut known.catalog.conflicts(&viewer).map(|(subject, scope)| {
-            let what = match subject.namespace {
-                Namespace::Target => "target",
-                Namespace::Group => "group",
-                Namespace::Work => "task or workflow",
-                Namespace::Schedule => "schedule",
-                Namespace::Artifact => "artifact",
-            };
+            let what = subject.namespace.noun();
             let place = scope.site().filter(|_| viewer == Scope::Fleet).map(|site| format!(" at site {site}")).unwrap_or_default();
             let mend = match subject.part {
                 Part::Definition if subject.namespace == Namespace::Artifact => "push",

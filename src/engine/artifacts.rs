@@ -178,7 +178,7 @@ impl Node {
         let mut labelled: Vec<_> = known.labelled(&scope).collect();
         let mut needed: BTreeSet<Hash> = known.artifacts.requested.keys().copied().collect();
         needed.extend(self.artifacts_of_runs(|owner| owner.key == me.key).into_keys());
-        needed.extend(self.schedules.artifacts().chain(self.wanted_by_peers()));
+        needed.extend(self.schedules.artifacts().chain(self.site.artifacts()).chain(self.wanted_by_peers()));
         // A relay may be a laptop, which has no uplink by the time that it is asked.
         needed.extend(known.blobs.pinned_artifacts().filter(|_| me.seat.role == Role::Relay));
         let stocked: BTreeSet<Hash> =

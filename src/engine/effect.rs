@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use super::site::ClaimEffect;
 use crate::model::definition::File;
 use crate::model::entry::Entry;
 use crate::model::frame::{Ask, Frame, Item};
 use crate::model::id::Hash;
 use crate::model::job::{Job, JobId};
+use crate::model::name::Name;
 use crate::model::stream::{Position, StreamId};
 
 /// The driver's name for one connection.
@@ -31,6 +33,8 @@ pub enum Effect {
         ticket: u64,
     },
     DropArtifact(Hash),
+    /// On the lease of this name.
+    Claim(Name, ClaimEffect),
     /// Runs have been forgotten, so their working folders and logs can go.
     Tidy,
 }

@@ -10,7 +10,7 @@ use super::replication::checkpoint;
 use super::tasking::Source;
 use crate::model::edit::{Namespace, Part, Subject, Value};
 use crate::model::entry::{Entry, Note};
-use crate::model::grant::{Grant, Scope};
+use crate::model::grant::{Grant, Role, Scope};
 use crate::model::id::Hash;
 use crate::model::record::{Opening, Payload, Record};
 use crate::model::stream::{Audience, Envelope, Location, Position, Span, StreamId};
@@ -92,6 +92,7 @@ impl Node {
             Entry::Blob { hash, bytes } => {
                 self.known.blobs.insert(*hash, bytes.clone(), &*self.known.shelf);
                 self.runs.note_blob(*hash);
+                self.site.charter_due = true;
                 self.schedules.forget_timetables();
                 if self.awaited_definitions.remove(hash) {
                     self.publish_due = true;
@@ -112,6 +113,7 @@ impl Node {
                 self.peers.note_change(&stream);
                 self.pruning.note_progress(&stream);
                 self.runs.note_cleared();
+                self.site.charter_due |= self.site.log().is_empty() && !self.known.me.seat.is_hub();
                 if stream.author == self.known.me.key {
                     self.runs.reconsider_all();
                 }
@@ -121,6 +123,8 @@ impl Node {
             }
             Note::Soaking { run, wave } => self.runs.note_soaking(run, wave, &self.known),
             Note::Swept { stream, through } => self.fold_swept(&stream, &through),
+            Note::GroupLog(number, write) => self.site.fold_log(number, write),
+            Note::Memo(key, memo) => self.site.fold_memo(key, memo),
             Note::Member(grant) => self.admit(grant),
             Note::Word { key, word } => drop(self.peers.words.insert(key, word)),
             Note::ClockTrusted => {
@@ -170,7 +174,21 @@ impl Node {
         let Some(seat) = self.known.members.seat(author) else { return };
         let scope = seat.commands().filter(|_| !audience.is_reports());
         match (record, scope, audience) {
-            (Record::Presence(presence), _, _) => self.known.members.note_presence(author, presence),
+            (Record::Presence(presence), _, _) => {
+                self.site.charter_due |= seat.site == self.known.me.seat.site;
+                self.known.members.note_presence(author, presence);
+            }
+            (Record::Founding(founding), Some(scope), Audience::Orders(site)) => {
+                // An edge can only recover a group, and only as its founder.
+                if scope == Scope::Fleet || (founding.group.epoch > 0 && founding.group.founder == *author) {
+                    self.site.fold_founding(site, founding, at, envelope.at);
+                }
+            }
+            (Record::Bulletin(bulletin), _, Audience::Reports(site)) => {
+                if seat.role != Role::Relay {
+                    self.site.fold_bulletin(site, bulletin);
+                }
+            }
             (Record::Granted(credential), Some(Scope::Fleet), _) => {
                 // A hub may grant any other role, so only a new hub's chain needs a second look.
                 let proven =
@@ -206,10 +224,12 @@ impl Node {
 
     fn note_edit(&mut self, subject: &Subject, value: &Value, at: &Location) {
         self.catalog_unsaved = true;
+        let standing = Namespace::STANDING.contains(&subject.namespace);
+        self.site.charter_due |= standing || subject.namespace == Namespace::Target;
         self.known.artifacts.review |= subject.namespace == Namespace::Artifact;
         if let Value::Defined { body, .. } = value {
             // A target, group or schedule names nothing, and there may be very many.
-            if subject.namespace.is_fleet_wide() || matches!(body, Payload::Blob(_)) {
+            if standing || subject.namespace.is_fleet_wide() || matches!(body, Payload::Blob(_)) {
                 self.known.blobs.refer(body, Content::Definition, at, &*self.known.shelf);
             }
             if let Payload::Blob(hash) = body
@@ -233,7 +253,10 @@ impl Node {
     }
 
     fn admit(&mut self, grant: Grant) {
+        let is_mate = grant.seat.site == self.known.me.seat.site;
         if self.known.members.admit(grant) {
+            self.site.charter_due |= is_mate;
+            self.site.founding_due = true;
             self.publish_due = true;
             self.definitions_changed(Namespace::Target);
             self.runs.note_new_member();

@@ -12,10 +12,12 @@ pub mod clock;
 pub mod effect;
 mod fold;
 mod known;
+pub mod lease;
 pub mod pruning;
 mod refusal;
 pub mod replication;
 mod saved;
+pub mod site;
 pub mod supervision;
 pub mod tasking;
 
@@ -30,6 +32,7 @@ pub use self::known::Known;
 use self::pruning::{Pruning, Retention};
 pub use self::refusal::Refusal;
 use self::replication::Peers;
+use self::site::Site;
 use self::supervision::Supervision;
 use self::tasking::{Runs, Schedules};
 use crate::model::entry::Note;
@@ -57,6 +60,7 @@ pub struct Settings {
     pub slots: usize,
     pub version: String,
     pub addresses: Vec<String>,
+    pub zone: Option<String>,
     /// Absent: this node prunes nothing of its own.
     pub retention: Option<Retention>,
     /// Each artifact is in this folder, under its hash.
@@ -84,6 +88,7 @@ pub struct Node {
     pruning: Pruning,
     runs: Runs,
     schedules: Schedules,
+    site: Site,
     supervision: Supervision,
     batch: Batch,
     /// Counts the ids that this incarnation has made.
@@ -135,6 +140,7 @@ impl Node {
             pruning: Pruning::default(),
             runs: Runs::default(),
             schedules: Schedules::default(),
+            site: Site::default(),
             supervision: Supervision::default(),
             batch: Batch::default(),
             minted: 0,
@@ -152,9 +158,10 @@ impl Node {
         self.note(Note::Started { boot, uptime });
         let last =
             self.known.members.get(&self.known.me.key).map(|me| me.presence.clone()).unwrap_or_default();
-        let (version, addresses) = (self.settings.version.clone(), self.settings.addresses.clone());
-        if (&last.version, &last.addresses) != (&version, &addresses) {
-            let presence = Presence { serial: last.serial.saturating_add(1), version, addresses };
+        let Settings { version, addresses, zone, .. } = self.settings.clone();
+        let presence = Presence { serial: last.serial, version, addresses, zone };
+        if presence != last {
+            let presence = Presence { serial: last.serial.saturating_add(1), ..presence };
             let audience =
                 if self.known.me.seat.is_hub() { Audience::Fleet } else { self.known.own_reports().audience };
             self.write(audience, Record::Presence(presence));
@@ -162,6 +169,7 @@ impl Node {
         self.runs.reconsider_all();
         self.schedules.forget_timetables();
         self.pruning.note_start();
+        (self.site.charter_due, self.site.founding_due) = (true, true);
         steady
     }
 
@@ -193,8 +201,12 @@ impl Node {
     /// Makes every decision that is due, and returns all that has gathered since the last call.
     pub fn poll(&mut self) -> Batch {
         self.publish();
+        self.found_groups();
         self.poll_schedules();
         self.poll_runs();
+        if self.release_claims() {
+            self.poll_runs();
+        }
         self.poll_pruning();
         self.poll_peers();
         self.known.blobs.forget_fresh();

@@ -33,7 +33,7 @@ impl Node {
         let node = (
             (known.now, &known.clock, &known.members, &known.streams, &known.blobs),
             (&self.invitations, &self.peers, &self.schedules, self.supervision.runner),
-            (&self.awaited_definitions, self.publish_due, &self.pruning),
+            (&self.awaited_definitions, self.publish_due, &self.pruning, &self.site),
         );
         pieces.push((NODE_KEY.to_vec(), compress(&node).into()));
         if std::mem::take(&mut self.catalog_unsaved) {
@@ -50,7 +50,7 @@ impl Node {
                 (
                     (known.now, known.clock, known.members, known.streams, known.blobs),
                     (self.invitations, self.peers, self.schedules, self.supervision.runner),
-                    (self.awaited_definitions, self.publish_due, self.pruning),
+                    (self.awaited_definitions, self.publish_due, self.pruning, self.site),
                 ) = expand(value)?;
             }
             CATALOG_KEY => known.catalog = expand(value)?,

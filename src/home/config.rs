@@ -128,6 +128,8 @@ pub struct Config {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub advertise: Vec<Address>,
     #[serde(skip_serializing)]
+    pub zone: Option<String>,
+    #[serde(skip_serializing)]
     pub slots: NonZeroUsize,
     #[serde(skip_serializing)]
     pub output_bytes: u64,
@@ -154,6 +156,7 @@ impl Default for Config {
         Self {
             listen: None,
             advertise: Vec::new(),
+            zone: None,
             slots: const { NonZeroUsize::new(16).expect("16 is not zero") },
             output_bytes: 16 * 1024 * 1024,
             grace: Period::seconds(5),

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, bail};
 use ed25519_dalek::SigningKey;
@@ -77,6 +78,11 @@ struct GrantFile {
 impl Home {
     pub fn is_node(&self) -> bool {
         self.0.join(GRANT_FILE).exists()
+    }
+
+    /// It changes when the folder is copied or put back from a copy, though not with an image of the whole disk.
+    pub fn imprint(&self) -> std::io::Result<(i64, i64)> {
+        fs::metadata(self.0.join(KEYS_FILE)).map(|keys| (keys.ctime(), keys.ctime_nsec()))
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {

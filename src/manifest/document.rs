@@ -8,13 +8,14 @@ use super::job::{self, WorkingFolder};
 use super::problem::{Checked, Problem, Problems, did_you_mean, quote, size};
 use super::source::Span;
 use super::tree::Node;
-use super::{Places, value, variables, workflow};
+use super::{Places, service, value, variables, workflow};
 use crate::model::definition::{Definition, Document, Group, Kind, Missed, Schedule, Target, Task};
 use crate::model::fault::Spot;
 use crate::model::limits::BLOB_BYTES;
 
-const UNSUPPORTED_KINDS: &[&str] = &["service", "client", "scaleset"];
-const KINDS: [Kind; 5] = [Kind::Target, Kind::Group, Kind::Task, Kind::Workflow, Kind::Schedule];
+const UNSUPPORTED_KINDS: &[&str] = &["scaleset"];
+const KINDS: [Kind; 7] =
+    [Kind::Target, Kind::Group, Kind::Task, Kind::Workflow, Kind::Schedule, Kind::Service, Kind::Client];
 const COMMON: &[&str] = &["kind", "name", "description", "active"];
 
 fn shape(kind: Kind) -> Shape {
@@ -29,10 +30,20 @@ fn shape(kind: Kind) -> Shape {
         Kind::Workflow => {
             Shape { what: "a workflow", fields: &[COMMON, workflow::FIELDS], unsupported: job::UNSUPPORTED }
         }
+        Kind::Service => Shape {
+            what: "a service",
+            fields: &[COMMON, service::SERVICE_FIELDS, service::SETTING],
+            unsupported: job::UNSUPPORTED,
+        },
+        Kind::Client => Shape {
+            what: "a client",
+            fields: &[COMMON, service::CLIENT_FIELDS, service::SETTING],
+            unsupported: job::UNSUPPORTED,
+        },
         Kind::Schedule | Kind::Artifact => Shape {
             what: "a schedule",
-            fields: &[COMMON, &["cron", "workflow", "target", "group", "params", "missed"]],
-            unsupported: &["service", "scaleset", "capacity"],
+            fields: &[COMMON, &["cron", "workflow", "target", "group", "service", "params", "missed"]],
+            unsupported: &["scaleset", "capacity"],
         },
     }
 }
@@ -54,6 +65,8 @@ pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Do
             Definition::Workflow(workflow::read(&fields, folder, &mut spots, &mut active_steps))
         }
         Kind::Schedule => Definition::Schedule(schedule(&fields, &mut spots)?),
+        Kind::Service => Definition::Service(Box::new(service::service(&fields, folder, &mut spots))),
+        Kind::Client => Definition::Client(Box::new(service::client(&fields, folder, &mut spots))),
         Kind::Artifact => return None,
     };
     let (name, span) = name?;
@@ -90,7 +103,7 @@ fn kind(node: &Node) -> Checked<Kind> {
     })
 }
 
-fn mark(spots: &mut Vec<(Spot, Span)>, fields: &Fields, keys: &[(&str, Spot)]) {
+pub(super) fn mark(spots: &mut Vec<(Spot, Span)>, fields: &Fields, keys: &[(&str, Spot)]) {
     spots.extend(keys.iter().filter_map(|(key, spot)| Some((*spot, fields.node(key)?.span))));
 }
 
@@ -126,13 +139,14 @@ fn schedule(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Option<Schedule> 
     const MISSED: &[(&str, Missed)] =
         &[("skip", Missed::Skip), ("latest", Missed::Latest), ("all", Missed::All)];
     mark(spots, fields, &[("workflow", Spot::Workflow), ("params", Spot::Params)]);
-    mark(spots, fields, &[("target", Spot::Roots), ("group", Spot::Roots)]);
-    fields.at_most_one(&["target", "group"]);
+    mark(spots, fields, &[("target", Spot::Roots), ("group", Spot::Roots), ("service", Spot::Service)]);
+    fields.at_most_one(&["target", "group", "service"]);
     let cron = fields.require("cron", value::cron);
     let workflow = fields.require("workflow", value::name);
     Some(Schedule {
         target: fields.get("target", value::name),
         group: fields.get("group", value::name),
+        service: fields.get("service", value::name),
         params: variables::given_params(fields),
         missed: fields.get("missed", |node| value::choice(node, MISSED)).unwrap_or_default(),
         cron: cron?,

@@ -14,8 +14,8 @@ use crate::model::definition::{File, FilePath, Retry, Task};
 use crate::model::limits::ARTIFACTS_PER_JOB;
 
 pub const FIELDS: &[&str] =
-    &["run", "command", "files", "env", "dir", "timeout", "heartbeat", "retry", "artifacts"];
-pub const UNSUPPORTED: &[&str] = &["user", "secrets", "lease"];
+    &["run", "command", "files", "env", "dir", "timeout", "heartbeat", "retry", "artifacts", "lease"];
+pub const UNSUPPORTED: &[&str] = &["user", "secrets"];
 
 const RETRY: Shape = Shape {
     what: "`retry`",
@@ -42,6 +42,26 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
     }
 
     pub fn job(&mut self, fields: &Fields) -> Task {
+        Task { lease: fields.get("lease", value::name), ..self.setting(fields) }
+    }
+
+    /// Shell text that runs with the files and in the folder of `job`.
+    pub fn script(&mut self, fields: &Fields, key: &str, job: &Task) -> Option<String> {
+        let task = Task { run: fields.get(key, run), dir: job.dir.clone(), ..Task::default() };
+        self.note_program(&task, fields.node(key), fields.problems);
+        task.run
+    }
+
+    fn note_program(&mut self, task: &Task, node: Option<&Node>, problems: &Problems) {
+        if let Some(node) = node
+            && let Some(Some(path)) = problems.keep(relative_program(task, node.span))
+        {
+            self.programs.push((path, node.span));
+        }
+    }
+
+    /// All but a lease.
+    pub fn setting(&mut self, fields: &Fields) -> Task {
         let task = Task {
             run: fields.get("run", run),
             command: fields.get("command", command).unwrap_or_default(),
@@ -52,12 +72,13 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
             heartbeat: fields.get("heartbeat", value::period),
             retry: fields.nested("retry", &RETRY).map(|fields| retry(&fields)).unwrap_or_default(),
             artifacts: artifacts(fields),
+            lease: None,
         };
-        if let Some(node) = fields.items("command").next().or_else(|| fields.node("run"))
-            && let Some(Some(path)) = fields.problems.keep(relative_program(&task, node.span))
-        {
-            self.programs.push((path, node.span));
-        }
+        self.note_program(
+            &task,
+            fields.items("command").next().or_else(|| fields.node("run")),
+            fields.problems,
+        );
         task
     }
 

@@ -12,6 +12,7 @@ mod needs;
 mod problem;
 mod refusal;
 mod script;
+mod service;
 mod source;
 mod spreadsheet;
 mod table;

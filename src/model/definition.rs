@@ -12,11 +12,12 @@ use super::artifact::{Artifact, Label};
 use super::calendar::Cron;
 use super::id::Hash;
 use super::name::Name;
+use super::service::{Client, Service};
 use super::time::Period;
 
 pub type Values = BTreeMap<String, String>;
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -32,6 +33,7 @@ macro_rules! sparse {
         }
     };
 }
+pub(super) use sparse;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,11 +44,21 @@ pub enum Kind {
     Workflow,
     Schedule,
     Artifact,
+    Service,
+    Client,
 }
 
 impl Kind {
-    pub const ALL: [Self; 6] =
-        [Self::Target, Self::Group, Self::Task, Self::Workflow, Self::Schedule, Self::Artifact];
+    pub const ALL: [Self; 8] = [
+        Self::Target,
+        Self::Group,
+        Self::Task,
+        Self::Workflow,
+        Self::Schedule,
+        Self::Artifact,
+        Self::Service,
+        Self::Client,
+    ];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -56,6 +68,8 @@ impl Kind {
             Self::Workflow => "workflow",
             Self::Schedule => "schedule",
             Self::Artifact => "artifact",
+            Self::Service => "service",
+            Self::Client => "client",
         }
     }
 }
@@ -75,6 +89,8 @@ pub enum Definition {
     Workflow(Workflow),
     Schedule(Schedule),
     Artifact(Artifact),
+    Service(Box<Service>),
+    Client(Box<Client>),
 }
 
 impl Definition {
@@ -86,6 +102,8 @@ impl Definition {
             Self::Workflow(_) => Kind::Workflow,
             Self::Schedule(_) => Kind::Schedule,
             Self::Artifact(_) => Kind::Artifact,
+            Self::Service(_) => Kind::Service,
+            Self::Client(_) => Kind::Client,
         }
     }
 
@@ -99,11 +117,22 @@ impl Definition {
 
     pub fn files(&self) -> Vec<&File> {
         match self {
-            Self::Task(task) => task.files.iter().collect(),
             Self::Workflow(workflow) => {
                 workflow.files.iter().chain(workflow.steps.iter().flat_map(|step| &step.job.files)).collect()
             }
-            Self::Target(_) | Self::Group(_) | Self::Schedule(_) | Self::Artifact(_) => Vec::new(),
+            _ => self.job().into_iter().flat_map(|job| &job.files).collect(),
+        }
+    }
+
+    /// Of a definition whose commands all have the same files and environment.
+    pub fn job(&self) -> Option<&Task> {
+        match self {
+            Self::Task(task) => Some(task),
+            Self::Service(service) => Some(&service.job),
+            Self::Client(client) => Some(&client.job),
+            Self::Target(_) | Self::Group(_) | Self::Workflow(_) | Self::Schedule(_) | Self::Artifact(_) => {
+                None
+            }
         }
     }
 }
@@ -157,10 +186,17 @@ sparse! {
         heartbeat: Option<Period>,
         retry: Retry,
         artifacts: Vec<Label>,
+        /// Each job holds it, and so runs alone in its site.
+        lease: Option<Name>,
     }
 }
 
 impl Task {
+    /// The program and its arguments. Empty if it has neither `run` nor `command`.
+    pub fn words(&self) -> Vec<String> {
+        self.run.as_deref().map_or_else(|| self.command.clone(), shell)
+    }
+
     /// The program, if `command` or the first word of `run` names it by a path inside the working folder.
     pub fn local_program(&self) -> Option<&str> {
         let program =
@@ -173,6 +209,10 @@ impl Task {
     pub fn relative_program(&self) -> Option<FilePath> {
         format!("{}/{}", self.dir.as_deref().unwrap_or("."), self.local_program()?).parse().ok()
     }
+}
+
+pub fn shell(text: &str) -> Vec<String> {
+    ["/bin/sh", "-c", text].map(str::to_owned).into()
 }
 
 /// The first word of shell text, unless the shell would expand it or read it as an assignment.
@@ -407,6 +447,9 @@ pub struct Schedule {
     pub target: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub group: Option<Name>,
+    /// In place of those: it runs on the node that holds this service.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub service: Option<Name>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub params: Values,
     #[serde(default, skip_serializing_if = "is_default")]

@@ -15,6 +15,8 @@ pub enum Namespace {
     Work,
     Schedule,
     Artifact,
+    Service,
+    Client,
 }
 
 impl Namespace {
@@ -22,6 +24,21 @@ impl Namespace {
     pub fn is_fleet_wide(self) -> bool {
         matches!(self, Self::Work | Self::Artifact)
     }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Target => "target",
+            Self::Group => "group",
+            Self::Work => "task or workflow",
+            Self::Schedule => "schedule",
+            Self::Artifact => "artifact",
+            Self::Service => "service",
+            Self::Client => "client",
+        }
+    }
+
+    /// Those whose definitions a site's nodes keep running.
+    pub const STANDING: [Self; 2] = [Self::Service, Self::Client];
 }
 
 impl From<Kind> for Namespace {
@@ -32,6 +49,8 @@ impl From<Kind> for Namespace {
             Kind::Task | Kind::Workflow => Self::Work,
             Kind::Schedule => Self::Schedule,
             Kind::Artifact => Self::Artifact,
+            Kind::Service => Self::Service,
+            Kind::Client => Self::Client,
         }
     }
 }

@@ -9,6 +9,7 @@ use super::grant::{Grant, Seat};
 use super::id::{BootId, Hash, PublicKey, RunId, RunnerId};
 use super::marks::Marks;
 use super::name::Name;
+use super::site::{LogWrite, Memo};
 use super::stream::{Position, Span, StreamId};
 use super::time::{Now, Period, SteadyTime, WallTime};
 
@@ -73,6 +74,10 @@ pub enum Note {
         key: PublicKey,
         word: Word,
     },
+    /// With its number among this node's.
+    GroupLog(u64, LogWrite),
+    /// Absent: it is gone.
+    Memo(String, Option<Memo>),
 }
 
 /// A schedule's pattern in one time zone.

@@ -28,4 +28,7 @@ pub enum Spot {
     Roots,
     /// A schedule's `params`.
     Params,
+    Site,
+    /// A client's or a schedule's `service`.
+    Service,
 }

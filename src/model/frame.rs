@@ -30,6 +30,8 @@ pub enum Greeting {
     },
     Granted(Box<Credential>),
     Refused(String),
+    /// In place of `Hello`: the connection is for the voting group of the two nodes' site.
+    Mate(Box<Credential>),
 }
 
 /// Positions in one stream.

@@ -107,6 +107,22 @@ impl RunId {
         Self(uuid::Builder::from_random_bytes(hash.prefix()).into_uuid())
     }
 
+    /// For the jobs of a service or the like, which belong to no run. `version` tells its folders apart.
+    pub fn standing(thing: &impl Serialize, version: &Hash) -> Self {
+        let mut bytes: [u8; 16] = Hash::for_purpose("outstation standing", thing).prefix();
+        bytes[10..].copy_from_slice(&version.prefix::<6>());
+        Self(uuid::Builder::from_custom_bytes(bytes).into_uuid())
+    }
+
+    pub fn is_standing(self) -> bool {
+        self.0.get_version() == Some(uuid::Version::Custom)
+    }
+
+    /// Whether both are versions of one standing thing.
+    pub fn is_kin_of(self, other: Self) -> bool {
+        self.0.as_bytes()[..10] == other.0.as_bytes()[..10]
+    }
+
     /// The run's id with its first eight digits replaced, so it needs no storage and no index.
     pub fn assignment(self, ordinal: Ordinal) -> AssignmentId {
         let (head, second, third, rest) = self.0.as_fields();

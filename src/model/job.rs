@@ -33,6 +33,20 @@ pub struct Job {
     pub env: Vec<(String, String)>,
     pub timeout: Option<Period>,
     pub heartbeat: Option<Period>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guard: Option<Box<Guard>>,
+}
+
+/// Runs a job's command only until a deadline, which the agent moves on with each renewal of a lease.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guard {
+    /// It must succeed before the command starts. The command may then be empty.
+    pub start: Vec<String>,
+    /// It runs last, however the rest ended.
+    pub stop: Vec<String>,
+    pub stop_timeout: Period,
+    /// How long it waits for the first deadline.
+    pub patience: Period,
 }
 
 /// How a job ended. Its whole process tree is dead by then.

@@ -43,3 +43,7 @@ pub const RECORD_BYTES: usize = 128 * KIB;
 pub const ARTIFACT_BYTES: u64 = 32 * 1024 * MIB as u64;
 /// Of one task or step.
 pub const ARTIFACTS_PER_JOB: usize = 64;
+/// A lease's ttl.
+pub const TTL: std::ops::RangeInclusive<super::time::Period> =
+    super::time::Period(200)..=super::time::Period::minutes(60);
+pub const LEASES_PER_SITE: usize = 10_000;

@@ -19,6 +19,8 @@ pub mod marks;
 pub mod name;
 pub mod plan;
 pub mod record;
+pub mod service;
+pub mod site;
 pub mod stream;
 pub mod time;
 pub mod token;

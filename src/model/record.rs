@@ -8,6 +8,7 @@ use super::edit::{Edit, SiteCopy};
 use super::frame::Holding;
 use super::grant::Credential;
 use super::id::Hash;
+use super::site::{Bulletin, Founding};
 use super::stream::{Envelope, Position};
 use super::time::WallTime;
 use super::work::{Answer, Order, Progress, Relayed, Released, Request, Stance, Submitted};
@@ -57,6 +58,8 @@ records! {
     30 Stance(Stance) critical: true,
     31 Progress(Progress) critical: true,
     32 Answer(Answer) critical: false,
+    40 Founding(Founding) critical: true,
+    41 Bulletin(Bulletin) critical: false,
 }
 
 /// The first record of each incarnation. It carries the author's credential, so a stream can be admitted
@@ -75,6 +78,7 @@ pub struct Presence {
     pub version: String,
     /// Where the other nodes of its site can dial it.
     pub addresses: Vec<String>,
+    pub zone: Option<String>,
 }
 
 /// Content that travels inside its record when it is small, and as a blob otherwise.

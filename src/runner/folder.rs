@@ -55,6 +55,25 @@ impl Folder {
         folders.map(fs::remove_dir_all).fold(Ok(()), Result::and)
     }
 
+    /// For a job that is started again and again under new numbers: of its logs, only the last stays, as `previous.log`.
+    pub fn rotate_logs(&self, job: JobId) {
+        for entry in fs::read_dir(self.logs(job.run)).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(&format!("{}.", job.ordinal)) {
+                let _ = fs::rename(entry.path(), self.logs(job.run).join("previous.log"));
+            }
+        }
+    }
+
+    /// Where the job's guard listens.
+    pub fn guard(&self, job: JobId) -> PathBuf {
+        self.home().join(format!("guards/{job}"))
+    }
+
+    /// For a guard that is no job, and so outlives any runner.
+    pub fn guard_of(&self, lease: uuid::Uuid) -> PathBuf {
+        self.data.join(format!("guards/{lease}"))
+    }
+
     pub(super) fn data(&self) -> &Path {
         &self.data
     }

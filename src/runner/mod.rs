@@ -6,6 +6,7 @@
 mod attach;
 mod folder;
 pub mod framing;
+pub mod guard;
 pub mod inside;
 mod mark;
 pub mod memory;

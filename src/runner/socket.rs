@@ -35,7 +35,7 @@ pub fn connect(path: &Path) -> io::Result<UnixStream> {
 }
 
 /// A socket's address holds 107 bytes, so its folder is named by a descriptor.
-fn with_short_path<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+pub(super) fn with_short_path<T>(path: &Path, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
     let path = std::path::absolute(path)?;
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
     let folder = rustix::fs::open(parent, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;

@@ -53,8 +53,9 @@ pub fn compact(shared: &Shared, sieve: &dyn Sieve, before: u32) -> Result<(), St
     for number in closed {
         let contents = Contents::expected(number, &shared.tables)?;
         let (live, dead) = weigh(&contents, sieve);
-        // Half dead, so that no byte is copied more than a few times.
-        let sparse = dead > 0 && dead >= live;
+        // Half dead, so that no byte is copied more than a few times. So many notes are mostly replaced ones.
+        let notes = contents.tail.end.saturating_sub(live + dead);
+        let sparse = (dead > 0 && dead >= live) || notes > 3 * SMALL_BYTES;
         let joins = sparse || contents.tail.end < SMALL_BYTES;
         if !joins || group.live_bytes + live > SEGMENT_BYTES {
             rewrite(shared, sieve, std::mem::take(&mut group))?;

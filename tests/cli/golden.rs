@@ -19,6 +19,7 @@ use outstation::model::job::{JobId, Question};
 use outstation::model::marks::Marks;
 use outstation::model::name::Name;
 use outstation::model::record::{Opening, Payload, Presence, Record};
+use outstation::model::site::*;
 use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
 use outstation::model::work::*;
@@ -100,7 +101,12 @@ fn records() -> Vec<Record> {
     vec![
         Record::Opening(Box::new(Opening { parents: vec![(AT, HASH)], credential: credential.clone() })),
         Record::Granted(Box::new(credential)),
-        Record::Presence(Presence { serial: 1, version: "1".into(), addresses: vec!["a:1".into()] }),
+        Record::Presence(Presence {
+            serial: 1,
+            version: "1".into(),
+            addresses: vec!["a:1".into()],
+            zone: Some("z".into()),
+        }),
         Record::Receipt(vec![holding()]),
         Record::Filler(()),
         Record::Edit(edit(Subject::definition(Namespace::Work, &name()), defined)),
@@ -124,6 +130,8 @@ fn records() -> Vec<Record> {
             signal: Signal::FAILED,
             outputs: vec![StepOutputs { ordinal: 4, step: 5, target: name(), values: values() }],
         }),
+        Record::Founding(Founding { group: GroupId { epoch: 1, founder: KEY }, without: vec![name()] }),
+        Record::Bulletin(Bulletin { topic: Topic::Service(name()), version: (Fence(1), 2), json: BYTES }),
         Record::Stance(Stance { run: RUN, serial: 2, cancelled: true }),
         Record::Progress(Progress { run: RUN, ordinal: 9, status }),
         Record::Answer(Answer { run: RUN, request: RequestId(1), refusal: Some("no".into()) }),
@@ -185,6 +193,8 @@ fn notes() -> Vec<Note> {
         Note::Fired { timetable, through: Some(WallTime(1)) },
         Note::Soaking { run: RUN, wave: 1 },
         Note::Swept { stream: stream(), through: Marks::from_iter([AT]) },
+        Note::GroupLog(1, LogWrite { whole: true, json: BYTES }),
+        Note::Memo("k".into(), Some(Memo { artifacts: vec![HASH], json: BYTES })),
         Note::Member(identity().grant),
         Note::Word { key: KEY, word: word() },
     ]
@@ -224,6 +234,7 @@ fn every_type_keeps_its_bytes() {
     let greetings = vec![
         Greeting::Hello(credential()),
         Greeting::Join { secret: [1; 16], seal_key: [2; 32] },
+        Greeting::Mate(credential()),
         Greeting::Granted(credential()),
         Greeting::Refused("no".into()),
     ];

@@ -42,7 +42,13 @@ fn the_engine_has_no_io_clock_or_randomness_of_its_own() {
 
 #[test]
 fn each_crate_that_needs_care_has_one_user() {
-    let owners = [("sled::", "store/"), ("quinn", "link/"), ("rustls", "link/"), ("actix", "actors/")];
+    let owners = [
+        ("sled::", "store/"),
+        ("quinn", "link/"),
+        ("rustls", "link/"),
+        ("actix", "actors/"),
+        ("openraft", "site/"),
+    ];
     for (word, owner) in owners {
         let users = users(word);
         assert!(!users.is_empty() && users.iter().all(|path| path.starts_with(owner)), "{word}: {users:?}");
@@ -58,9 +64,10 @@ fn each_part_knows_only_the_parts_below_it() {
         ("store", "model"),
         ("link", "model"),
         ("runner", "model"),
+        ("site", "model engine"),
         ("home", "model store runner"),
         ("admin", "model engine runner"),
-        ("actors", "model engine store link runner home admin"),
+        ("actors", "model engine store link site runner home admin"),
         ("cli", "model engine manifest store runner home admin actors"),
     ];
     for (part, allowed) in may_use {

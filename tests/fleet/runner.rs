@@ -35,7 +35,7 @@ fn id(ordinal: u32) -> JobId {
 
 fn command(ordinal: u32, words: &[&str]) -> Job {
     let command = words.iter().map(ToString::to_string).collect();
-    Job { id: id(ordinal), command, dir: None, env: Vec::new(), timeout: None, heartbeat: None }
+    Job { id: id(ordinal), command, dir: None, env: Vec::new(), timeout: None, heartbeat: None, guard: None }
 }
 
 fn shell(ordinal: u32, script: &str) -> Job {

@@ -106,6 +106,12 @@ impl Sight<'_> {
         let mut fields = definition
             .as_ref()
             .map_or_else(|| object(json!({"arrived": false})), |it| object(json!(it)[kind.as_str()].take()));
+        // The view has one `site`, which for an edge's edit is the same.
+        if edition.scope != Scope::Fleet {
+            fields.remove("site");
+        }
+        let job = fields.remove("job").map(object).unwrap_or_default();
+        fields.extend(job);
         tidy(&mut fields);
         match &definition {
             Some(Definition::Group(group)) => {

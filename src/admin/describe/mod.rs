@@ -6,12 +6,14 @@ mod fleet;
 mod reasons;
 mod requests;
 mod runs;
+mod services;
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
 pub use self::runs::plan;
+pub use self::services::services;
 use crate::engine::tasking::{Facts, Live, Run};
 use crate::engine::{Known, Node, Refusal};
 use crate::model::id::{PublicKey, RunId};

@@ -107,9 +107,10 @@ impl<'a> Reasons<'a> {
                 })
             }
             State::Ready => self.obstacle(index).or_else(|| {
-                Some(match live.rule(index).flow.parallel {
-                    Some(limit) => format!("waits for its turn: the step runs {limit} at a time"),
-                    None => format!("waits for a free slot on {}", self.run.node_of(index)),
+                Some(match (&live.rule(index).job.lease, live.rule(index).flow.parallel) {
+                    (Some(lease), _) => format!("waits for the lease `{lease}`"),
+                    (_, Some(limit)) => format!("waits for its turn: the step runs {limit} at a time"),
+                    _ => format!("waits for a free slot on {}", self.run.node_of(index)),
                 })
             }),
             State::Running => status

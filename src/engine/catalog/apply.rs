@@ -33,6 +33,9 @@ pub struct Applied {
     /// The sites whose own edit this replaces.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces_edits_at: Vec<Name>,
+    /// For what needs a lease: how many failures its site survives.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resilience: Option<String>,
 }
 
 impl Node {
@@ -85,7 +88,9 @@ impl Node {
                 (true, true) => Change::Updated,
                 (true, false) => Change::Unchanged,
             };
-            applied.push(Applied { kind, name, change, replaces_edits_at });
+            let site = self.known.site_of(&definition).filter(|_| kind != Kind::Client);
+            let resilience = site.map(|site| self.known.resilience(&site));
+            applied.push(Applied { kind, name, change, replaces_edits_at, resilience });
         }
         if !dry_run {
             for bytes in blobs {
@@ -106,8 +111,13 @@ impl Node {
                     target.node = Some(me.clone());
                 }
             }
-            Definition::Schedule(schedule) if schedule.target.is_none() && schedule.group.is_none() => {
+            Definition::Schedule(schedule)
+                if schedule.target.is_none() && schedule.group.is_none() && schedule.service.is_none() =>
+            {
                 schedule.target = Some(me.clone());
+            }
+            Definition::Service(service) if service.site.is_none() => {
+                service.site = Some(self.known.me.seat.site.clone())
             }
             _ => {}
         }

@@ -63,6 +63,8 @@ pub fn check(known: &Known, documents: &[Document], files: &BTreeSet<Hash>) -> V
             Definition::Workflow(workflow) => checker.workflow(index, name, workflow),
             Definition::Schedule(schedule) => checker.schedule(index, schedule),
             Definition::Task(_) => {}
+            Definition::Service(service) => checker.site(index, service.site.as_ref()),
+            Definition::Client(client) => checker.service(index, client.service.as_ref()),
             Definition::Artifact(_) => {
                 checker.fault(index, Spot::Name, Refusal::new("an artifact is pushed, and not applied"));
             }
@@ -248,7 +250,25 @@ impl<'a> Checker<'a> {
         }
     }
 
+    fn site(&mut self, index: usize, site: Option<&Name>) {
+        let me = &self.known.me.seat;
+        if let Some(site) = site.filter(|site| !me.is_hub() && **site != me.site) {
+            let refusal = Refusal::new(format!(
+                "an edge commands only its own site, which is `{}` and not `{site}`",
+                me.site
+            ));
+            self.fault(index, Spot::Site, refusal.hint("apply this at a hub"));
+        }
+    }
+
+    fn service(&mut self, index: usize, service: Option<&Name>) {
+        if let Some(service) = service {
+            self.require(index, Spot::Service, Kind::Service, service);
+        }
+    }
+
     fn schedule(&mut self, index: usize, schedule: &Schedule) {
+        self.service(index, schedule.service.as_ref());
         if self.require(index, Spot::Workflow, Kind::Workflow, &schedule.workflow)
             && let Some(Definition::Workflow(workflow)) = self.work(&schedule.workflow)
         {
@@ -279,8 +299,11 @@ pub fn first_user(known: &Known, kind: Kind, name: &Name) -> Option<(Kind, Name)
     let (scope, named) = (known.me.seat.scope(), Some(name));
     let names_artifact = |task: &Task| task.artifacts.iter().any(|label| label.whole() == name);
     let namespaces = [Namespace::Group, Namespace::Work, Namespace::Schedule];
-    namespaces.into_iter().flat_map(|namespace| known.catalog.list(namespace, &scope)).find_map(
-        |(user, edition)| {
+    namespaces
+        .into_iter()
+        .chain(Namespace::STANDING)
+        .flat_map(|namespace| known.catalog.list(namespace, &scope))
+        .find_map(|(user, edition)| {
             let definition = known.definition(edition.definition()?.1)?;
             let uses = match (&definition, kind) {
                 (Definition::Group(group), Kind::Target) => group.members.contains(name),
@@ -290,16 +313,17 @@ pub fn first_user(known: &Known, kind: Kind, name: &Name) -> Option<(Kind, Name)
                 (Definition::Workflow(workflow), Kind::Target | Kind::Group) => {
                     workflow.rollout.as_ref().is_some_and(|rollout| rollout.canary.as_ref() == named)
                 }
-                (Definition::Task(task), Kind::Artifact) => names_artifact(task),
                 (Definition::Workflow(workflow), Kind::Artifact) => {
                     workflow.steps.iter().any(|step| names_artifact(&step.job))
                 }
                 (Definition::Schedule(schedule), Kind::Task | Kind::Workflow) => schedule.workflow == *name,
                 (Definition::Schedule(schedule), Kind::Target) => schedule.target.as_ref() == named,
                 (Definition::Schedule(schedule), Kind::Group) => schedule.group.as_ref() == named,
+                (Definition::Schedule(schedule), Kind::Service) => schedule.service.as_ref() == named,
+                (Definition::Client(client), Kind::Service) => client.service.as_ref() == named,
+                (other, Kind::Artifact) => other.job().is_some_and(names_artifact),
                 _ => false,
             };
             uses.then(|| (definition.kind(), user.clone()))
-        },
-    )
+        })
 }

@@ -86,6 +86,9 @@ impl<'a> Needs<'a> {
 
     fn definition(&self, namespace: Namespace, name: &Name) -> BTreeMap<&'a Name, Option<Group>> {
         let whole = |sites: BTreeSet<&'a Name>| sites.into_iter().map(|site| (site, None)).collect();
+        let at = |site: Option<Name>| {
+            whole(site.and_then(|site| self.sites.get(&site).copied()).into_iter().collect())
+        };
         match namespace {
             Namespace::Target => whole(self.target(name)),
             Namespace::Group => {
@@ -95,10 +98,13 @@ impl<'a> Needs<'a> {
                 Some(Definition::Schedule(schedule)) => match (&schedule.target, &schedule.group) {
                     (Some(target), _) => whole(self.target(target)),
                     (_, Some(group)) => whole(self.group(group).into_keys().collect()),
-                    (None, None) => BTreeMap::new(),
+                    (None, None) => at(schedule.service.and_then(|it| self.known.site_of_service(&it))),
                 },
                 _ => BTreeMap::new(),
             },
+            Namespace::Service | Namespace::Client => {
+                at(self.known.defined(namespace, name).and_then(|it| self.known.site_of(&it)))
+            }
             Namespace::Work | Namespace::Artifact => BTreeMap::new(),
         }
     }
@@ -128,8 +134,10 @@ impl Node {
         let mut blobs = Vec::new();
         let mut copies: BTreeMap<Name, Vec<SiteCopy>> = BTreeMap::new();
         let namespaces = [Namespace::Target, Namespace::Group, Namespace::Schedule];
-        for (subject, history) in
-            namespaces.into_iter().flat_map(|namespace| self.known.catalog.within(namespace))
+        for (subject, history) in namespaces
+            .into_iter()
+            .chain(Namespace::STANDING)
+            .flat_map(|namespace| self.known.catalog.within(namespace))
         {
             let mut needed = needs.of(subject);
             let sites: BTreeSet<&Name> =

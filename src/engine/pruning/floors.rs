@@ -9,6 +9,7 @@ use crate::model::entry::Entry;
 use crate::model::floor::Floor;
 use crate::model::id::RunId;
 use crate::model::record::{Payload, Record};
+use crate::model::site::Topic;
 use crate::model::stream::{Audience, Envelope, Location, Position, StreamId};
 
 /// A quick pass makes no floor for less. A thorough one makes none for a few records unless a run goes with them.
@@ -42,7 +43,12 @@ impl Judge<'_> {
             |tier: Tier| !self.sure || run.and_then(|run| runs.tier(run)).is_some_and(|first| first <= tier);
         let (live, weight) = match (&record, &at.stream.audience) {
             (Record::Opening(_) | Record::Receipt(_) | Record::Filler(()), _) => (false, 0),
-            (Record::Granted(_), _) => (true, 0),
+            (Record::Granted(_) | Record::Founding(_), _) => (true, 0),
+            (Record::Bulletin(it), Audience::Reports(site)) => {
+                // A founder that loses its data must find out that its group has begun.
+                let founder = self.node.site.group(site).is_some_and(|group| group.founder == known.me.key);
+                (self.node.site.holds_bulletin(site, it) || (founder && it.topic == Topic::Voters), 0)
+            }
             (Record::Presence(it), _) => {
                 (known.members.get(&known.me.key).is_some_and(|me| me.presence == *it), 0)
             }

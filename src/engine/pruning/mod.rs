@@ -51,7 +51,7 @@ pub struct Pruning {
     /// Records have been swept, and their blobs not yet collected.
     uncollected: bool,
     /// The journal has entries that a compaction would drop.
-    uncompacted: bool,
+    pub(super) uncompacted: bool,
     #[serde(skip)]
     untidy: bool,
     #[serde(skip)]

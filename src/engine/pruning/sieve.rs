@@ -9,6 +9,7 @@ use crate::model::floor::{Floor, FloorId};
 use crate::model::grant::Grant;
 use crate::model::id::{BootId, Hash, PublicKey, RunId, RunnerId};
 use crate::model::marks::Marks;
+use crate::model::site::Memo;
 use crate::model::stream::{Position, StreamId};
 use crate::model::time::{Period, WallTime};
 
@@ -29,6 +30,9 @@ pub struct Sieve {
     words: BTreeMap<PublicKey, Word>,
     started: Option<(BootId, Period)>,
     runner: Option<RunnerId>,
+    /// The number of the last write that the group's log no longer needs.
+    replaced_log: u64,
+    memos: BTreeMap<String, Memo>,
 }
 
 impl Node {
@@ -49,6 +53,8 @@ impl Node {
             words: self.peers.words.clone(),
             started: known.clock.started(),
             runner: self.supervision.runner,
+            replaced_log: self.site.log_writes() - self.site.log().len() as u64,
+            memos: self.site.memos().clone(),
         })
     }
 }
@@ -77,6 +83,8 @@ impl Sieve {
             Note::Swept { stream, through } => {
                 shape(stream).is_none_or(|shape| through.includes(&shape.swept))
             }
+            Note::GroupLog(number, _) => *number > self.replaced_log,
+            Note::Memo(key, memo) => memo.is_none() || self.memos.get(key) == memo.as_ref(),
             Note::Word { key, word } => self.words.get(key) == Some(word),
             Note::Invited { .. } | Note::Redeemed { .. } | Note::ClockTrusted | Note::Member(_) => true,
         }

@@ -71,6 +71,7 @@ pub struct PeerStatus {
     pub key: PublicKey,
     /// Another connection carries its traffic.
     pub resting: bool,
+    pub answering: bool,
 }
 
 impl Peers {
@@ -89,6 +90,7 @@ impl Peers {
             id: *id,
             key: peer.grant.key,
             resting: peer.exchange.is_none(),
+            answering: peer.answering,
         };
         self.connected.iter().map(status)
     }

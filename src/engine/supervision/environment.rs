@@ -1,11 +1,11 @@
 //! The job for one attempt: its command and its environment. Values are never pasted into shell text.
 
 use crate::engine::Known;
+use crate::engine::site::STEP_TTL;
 use crate::engine::tasking::{Facts, Live};
-use crate::model::job::{Job, JobId};
+use crate::model::job::{Guard, Job, JobId};
 use crate::model::name::{Name, env_word};
 
-const SHELL: [&str; 2] = ["/bin/sh", "-c"];
 /// All outputs in one job's environment. Linux starts no program whose environment is too large.
 const OUTPUT_VARIABLES_BYTES: usize = 256 * 1024;
 
@@ -50,16 +50,13 @@ pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, kn
     }
     env.extend(output_variables(index, live, facts, &me.site));
 
-    let command = match &rule.job.run {
-        Some(text) => SHELL.into_iter().chain([text.as_str()]).map(str::to_owned).collect(),
-        None => rule.job.command.clone(),
-    };
     Job {
         id,
-        command,
+        command: rule.job.words(),
         dir: rule.job.dir.clone(),
         env,
         timeout: rule.job.timeout,
         heartbeat: rule.job.heartbeat,
+        guard: rule.job.lease.as_ref().map(|_| Box::new(Guard { patience: STEP_TTL, ..Guard::default() })),
     }
 }

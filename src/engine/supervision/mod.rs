@@ -26,6 +26,13 @@ pub struct Supervision {
     jobs: BTreeMap<JobId, bool>,
 }
 
+impl Supervision {
+    /// While no runner is attached, nothing is known to be.
+    pub(super) fn is_dead(&self, job: JobId) -> bool {
+        self.attached && !self.jobs.contains_key(&job)
+    }
+}
+
 /// What a runner had in hand as the driver attached to it.
 #[derive(Debug)]
 pub struct Attached {
@@ -49,7 +56,9 @@ impl Node {
 
     /// Whether it has the run's plan, or one of its jobs.
     pub fn uses_folder_of(&self, run: RunId) -> bool {
-        self.runs.tier(run) == Some(Tier::Origin) || self.supervision.jobs.keys().any(|job| job.run == run)
+        run.is_standing()
+            || self.runs.tier(run) == Some(Tier::Origin)
+            || self.supervision.jobs.keys().any(|job| job.run == run)
     }
 
     /// Whether any job is recorded as running, and so may have left processes behind.
@@ -166,12 +175,18 @@ impl Node {
             };
             let own_write = facts.since.get(&job.ordinal).is_some_and(|since| since.own_write);
             let rebooted = policy::has_rebooted(&status, self.known.boot);
+            let lease = live.rule(index).job.lease.clone();
             match status.phase {
                 Phase::Rebooting if rebooted => {
                     self.report(run, index, Status { phase: Phase::Completed, ..status })
                 }
-                Phase::Running if !self.supervision.attached || self.supervision.jobs.contains_key(&job) => {}
-                Phase::Running if none_lost && own_write && live.owner(index).cancelled => {
+                Phase::Running if !self.supervision.attached || self.supervision.jobs.contains_key(&job) => {
+                    lease.into_iter().for_each(|lease| self.resume_claim(lease, job));
+                }
+                // Its lease may have run out since.
+                Phase::Running
+                    if none_lost && own_write && (live.owner(index).cancelled || lease.is_some()) =>
+                {
                     self.record_result(index, JobResult::bare(job, Exit::Stopped));
                 }
                 Phase::Running if none_lost && own_write && rebooted => {
@@ -227,6 +242,8 @@ impl Node {
             let variable = format!("OUTSTATION_ARTIFACT_{}", env_word(label.name()));
             (variable, format!("{}/{content}", self.settings.artifact_folder))
         }));
+        let fence = live.rule(index).job.lease.as_ref().and_then(|lease| self.site.claims.fence(lease, id));
+        job.env.extend(fence.map(|fence| ("OUTSTATION_FENCE".to_owned(), fence.to_string())));
         let artifacts = live.artifacts_at(index).map(|(content, _)| content).collect();
         let files = Arc::clone(&live.recipe.files);
         self.supervision.jobs.insert(id, false);

@@ -44,6 +44,7 @@ fn merge(task: &Task, step: Task) -> Task {
         command: task.command.clone(),
         files: [task.files.clone(), step.files].concat(),
         env: task.env.clone().into_iter().chain(step.env).collect(),
+        lease: step.lease.or_else(|| task.lease.clone()),
         dir: step.dir.or_else(|| task.dir.clone()),
         timeout: step.timeout.or(task.timeout),
         heartbeat: step.heartbeat.or(task.heartbeat),

@@ -98,7 +98,13 @@ pub(super) fn duties(known: &Known, seat: &Seat) -> Vec<Duty> {
         let targets: BTreeSet<u32> =
             match schedule.group.as_ref().and_then(|group| known.defined(Namespace::Group, group)) {
                 Some(Definition::Group(group)) => inventory.members(&group),
-                _ => schedule.target.iter().filter_map(|target| inventory.find(target.as_str())).collect(),
+                _ => {
+                    let may_hold =
+                        schedule.service.as_ref().and_then(|it| known.site_of_service(it)).as_ref()
+                            == Some(&seat.site);
+                    let targets = schedule.target.iter().chain(may_hold.then_some(me));
+                    targets.filter_map(|target| inventory.find(target.as_str())).collect()
+                }
             };
         let mut by_zone: BTreeMap<&str, Vec<u32>> = BTreeMap::new();
         for root in inventory.outermost(&targets).into_iter().filter(|root| inventory.get(*root).owner == *me)
@@ -210,10 +216,13 @@ impl Node {
         duty.next = duty.schedule.cron.after(latest, &duty.zone);
         let name = timetable.schedule.clone();
         self.note(Note::Fired { timetable, through: Some(latest) });
-        if self
-            .known
-            .catalog
-            .is_active(|| Subject::active(Namespace::Schedule, &name), &self.known.me.seat.scope())
+        let is_mine =
+            duty.schedule.service.as_ref().is_none_or(|service| self.site.serving.contains(service));
+        if is_mine
+            && self
+                .known
+                .catalog
+                .is_active(|| Subject::active(Namespace::Schedule, &name), &self.known.me.seat.scope())
         {
             match times.into_iter().try_for_each(|time| self.fire(duty, time)) {
                 Ok(()) => self.schedules.failures.remove(&name),

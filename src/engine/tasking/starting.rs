@@ -8,6 +8,7 @@ use crate::engine::Node;
 
 use crate::model::definition::Overlap;
 use crate::model::id::RunId;
+use crate::model::job::JobId;
 use crate::model::time::SteadyTime;
 
 impl Node {
@@ -68,7 +69,14 @@ impl Node {
                 let within = live.recipe.workflow.start_within.unwrap_or_default();
                 self.cancel_assignment(id, at, format!("the run did not start here within {within}"));
             }
-            None => return Some(true),
+            None => {
+                let ordinal = live.plan.assignments[at].ordinal;
+                let job = JobId { run: id, ordinal, number: self.status(id, at).jobs.saturating_add(1) };
+                if live.rule(at).job.lease.clone().is_none_or(|lease| self.claim(&lease, job)) {
+                    return Some(true);
+                }
+                self.live_mut(id)?.agenda.park(index, approval);
+            }
             Some(Hold::Queued(other)) if unstarted && live.overlap() == Overlap::Refuse => {
                 self.cancel_assignment(
                     id,

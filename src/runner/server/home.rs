@@ -43,7 +43,7 @@ impl Home {
         let _ = lock.set_len(0).and_then(|()| lock.write_all(format!("{pid}\n").as_bytes()));
 
         let (bin, outputs) = (home.join("bin"), outputs(folder));
-        for subfolder in [&bin, &outputs] {
+        for subfolder in [&bin, &outputs, &home.join("guards")] {
             fs::create_dir_all(subfolder)?;
             fs::read_dir(subfolder)?.flatten().for_each(|entry| super::outputs::remove(&entry.path()));
         }

@@ -14,16 +14,19 @@ use super::launch::Launcher;
 use super::log::Log;
 use super::{home, outputs};
 use crate::model::job::{Exit, Job, JobId, JobResult, Question};
-use crate::runner::Folder;
+use crate::model::time::Period;
 use crate::runner::inside::TOKEN_VARIABLE;
 use crate::runner::mark::{self, Mark};
 use crate::runner::process::{Process, Status, with_descendants};
 use crate::runner::protocol::Settings;
 use crate::runner::system::since_boot;
+use crate::runner::{Folder, guard};
 
 /// The most that a pipe holds, unless a privileged job enlarges it. Reading at the end stops there, since a
 /// process outside the job may have been handed the pipe.
 const PIPE_BYTES: usize = 1024 * 1024;
+
+const GUARD_SLACK: Period = Period::seconds(1);
 
 pub struct Live {
     pub id: JobId,
@@ -40,6 +43,7 @@ pub struct Live {
     timeout: Option<Duration>,
     heartbeat: Option<Duration>,
     grace: Duration,
+    is_guarded: bool,
     /// Why the runner is ending it, if its main process was alive then.
     verdict: Option<Exit>,
     /// How the main process ended, once it is reaped.
@@ -69,13 +73,28 @@ impl Live {
             .map_err(|error| format!("cannot make a pipe for the job's output: {error}"))?;
         let outputs = home::outputs(folder).join(job.id.to_string());
         let (mark_text, token_text) = (mark.to_string(), token.to_string());
-        let own = [
-            ("OUTSTATION_OUTPUT", outputs.as_os_str()),
-            (mark::VARIABLE, mark_text.as_ref()),
-            (TOKEN_VARIABLE, token_text.as_ref()),
-        ];
+        let (mut own, mut grace) = (
+            vec![
+                ("OUTSTATION_OUTPUT", outputs.as_os_str()),
+                (mark::VARIABLE, mark_text.as_ref()),
+                (TOKEN_VARIABLE, token_text.as_ref()),
+            ],
+            settings.grace,
+        );
+        let guarded = job.guard.as_deref().cloned().map(|guard| {
+            // The guard keeps the grace itself, and then runs `stop`.
+            grace = Period(settings.grace.0 + guard.stop_timeout.0 + GUARD_SLACK.0);
+            let (socket, parent) = (folder.guard(job.id), std::process::id().cast_signed());
+            let orders =
+                guard::Orders { guard, command: job.command.clone(), socket, parent, grace: settings.grace };
+            let command = ["outstation", "guard"].map(str::to_owned).into();
+            serde_json::to_string(&orders).map(|orders| (orders, Job { command, ..job.clone() }))
+        });
+        let guarded = guarded.transpose().map_err(|error| format!("cannot guard it: {error}"))?;
+        own.extend(guarded.as_ref().map(|(orders, _)| (guard::VARIABLE, orders.as_ref())));
         mark.pass_on();
-        let main = launcher.launch(job, &own, writing_end.as_fd())?;
+        let main =
+            launcher.launch(guarded.as_ref().map_or(job, |(_, job)| job), &own, writing_end.as_fd())?;
         let started = since_boot();
         Ok(Self {
             id: job.id,
@@ -90,7 +109,8 @@ impl Live {
             last_heard: started,
             timeout: job.timeout.map(Into::into),
             heartbeat: job.heartbeat.map(Into::into),
-            grace: settings.grace.into(),
+            grace: grace.into(),
+            is_guarded: guarded.is_some(),
             verdict: None,
             status: None,
             phase: Phase::Running,
@@ -149,7 +169,10 @@ impl Live {
             Some(signal) => Some(Exit::Signal(signal)),
             None => status.exit_status().map(|code| Exit::Code(code as u8)),
         };
-        if self.is_running() {
+        if self.is_guarded {
+            // Nothing else would hold what it leaves to the lease.
+            self.phase = Phase::Killing { complained: false };
+        } else if self.is_running() {
             self.start_grace();
         }
     }
@@ -161,7 +184,8 @@ impl Live {
             Phase::Running => {}
             Phase::Terminating { told, .. } => {
                 // What a told process starts in order to clean up is left alone while that process lives.
-                let tree = with_descendants(roots.filter(|root| !told.contains(root)));
+                let untold = roots.filter(|root| !told.contains(root));
+                let tree = if self.is_guarded { untold.collect() } else { with_descendants(untold) };
                 // Checked at the last moment before the first signal.
                 if told.is_empty()
                     && (self.status.is_some() || Status::of(self.main).is_some_and(|main| main.exiting))

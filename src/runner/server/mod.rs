@@ -12,7 +12,7 @@ mod launch;
 mod log;
 mod outputs;
 mod spawn;
-mod wakers;
+pub(super) mod wakers;
 
 use std::collections::BTreeMap;
 use std::io;

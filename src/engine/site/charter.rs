@@ -1,0 +1,122 @@
+//! All that the site's keepers need to know of the records, as one value.
+
+use std::collections::BTreeMap;
+
+use crate::engine::Node;
+use crate::engine::authority::Member;
+use crate::model::definition::{Definition, Selector};
+use crate::model::edit::{Namespace, Subject};
+use crate::model::grant::Role;
+use crate::model::id::{Hash, PublicKey};
+use crate::model::name::{Name, env_word};
+use crate::model::site::GroupId;
+
+/// The property that says where clients reach a node, if that is not the host that it advertises.
+const ADDRESS_PROPERTY: &str = "address";
+
+/// A node of this site that takes part in its group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mate {
+    pub key: PublicKey,
+    pub addresses: Vec<String>,
+    /// Without a port.
+    pub host: String,
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Standing {
+    pub definition: Definition,
+    pub version: Hash,
+    /// The nodes that may run it.
+    pub nodes: Vec<Name>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Charter {
+    pub group: Option<GroupId>,
+    /// This node is its founder, and is sure that the group has never begun.
+    pub may_found: bool,
+    /// This node too.
+    pub mates: BTreeMap<Name, Mate>,
+    /// Those that are active. `None`: it or one of its files has yet to arrive.
+    pub standing: BTreeMap<(Namespace, Name), Option<Standing>>,
+    /// What this node's properties add to a job's environment.
+    pub properties: Vec<(String, String)>,
+}
+
+impl Node {
+    /// `None` if nothing that it follows from has changed since the last call.
+    pub fn charter(&mut self) -> Option<Charter> {
+        std::mem::take(&mut self.site.charter_due).then(|| self.draw_up_charter())
+    }
+
+    fn draw_up_charter(&self) -> Charter {
+        let (known, me) = (&self.known, &self.known.me);
+        let (scope, mut charter) = (me.seat.scope(), Charter::default());
+        if me.seat.role == Role::Relay {
+            return charter;
+        }
+        (charter.group, charter.may_found) = (self.site.group(&me.seat.site), self.may_found());
+        for namespace in Namespace::STANDING {
+            for (name, _) in known.catalog.list(namespace, &scope) {
+                let Some((_, body)) = known.catalog.definition(namespace, name, &scope) else { continue };
+                let definition = known.definition(body);
+                let elsewhere =
+                    definition.as_ref().is_some_and(|it| known.site_of(it).as_ref() != Some(&me.seat.site));
+                if !elsewhere && known.catalog.is_active(|| Subject::active(namespace, name), &scope) {
+                    let whole = definition
+                        .filter(|it| it.files().iter().all(|file| known.blobs.holds(&file.content)));
+                    charter.standing.insert((namespace, name.clone()), whole.map(|it| self.standing(it)));
+                }
+            }
+        }
+        // The inventory may be large, and is built only if something needs it.
+        let inventory = (!charter.standing.is_empty()).then(|| known.inventory());
+        for Member { grant, presence, .. } in known.site_mates(&me.seat.site) {
+            let advertised =
+                presence.addresses.first().and_then(|it| it.rsplit_once(':')).map(|(host, _)| host);
+            let stated = inventory.and_then(|_| known.node_property(&grant.seat.name, ADDRESS_PROPERTY));
+            let host = stated.or(advertised).unwrap_or("127.0.0.1").trim_matches(['[', ']']).to_owned();
+            let mate = Mate {
+                key: grant.key,
+                addresses: presence.addresses.clone(),
+                host,
+                zone: presence.zone.clone(),
+            };
+            charter.mates.insert(grant.seat.name.clone(), mate);
+        }
+        if let Some((inventory, own)) = inventory.and_then(|it| Some((it, it.find(me.seat.name.as_str())?))) {
+            let line: Vec<u32> = inventory.line(own).collect();
+            let properties = line.into_iter().rev().flat_map(|index| inventory.get(index).properties.iter());
+            charter.properties = properties
+                .map(|(name, value)| (format!("OUTSTATION_PROP_{}", env_word(name)), value.to_owned()))
+                .collect();
+        }
+        charter
+    }
+
+    fn standing(&self, definition: Definition) -> Standing {
+        let select = match &definition {
+            Definition::Service(service) => service.select.as_ref(),
+            Definition::Client(client) => client.select.as_ref(),
+            _ => None,
+        };
+        Standing { nodes: self.eligible(select), version: Hash::of(&definition.to_bytes()), definition }
+    }
+
+    fn eligible(&self, select: Option<&Selector>) -> Vec<Name> {
+        let inventory = self.known.inventory();
+        let matches = |name: &&Name| {
+            let own = inventory.find(name.as_str()).map(|index| index..index + 1);
+            select.is_none_or(|select| !inventory.select(select, own.as_slice()).is_empty())
+        };
+        let seats = self.known.site_mates(&self.known.me.seat.site).map(|member| &member.grant.seat);
+        seats
+            .filter(|seat| seat.role != Role::Witness)
+            .map(|seat| &seat.name)
+            .filter(matches)
+            .cloned()
+            .collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! What a site's group replicates. Commands and state are JSON, so a later version can add fields.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Refusal;
+use crate::engine::lease::{Change, Leases};
+use crate::model::name::Name;
+use crate::model::site::Fence;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    /// Void unless it entered the log in the term in which the leader decided it.
+    Lease {
+        name: Name,
+        change: Change,
+        term: u64,
+    },
+    Absent(BTreeSet<Name>),
+    /// The first of a recovered group: what its founder held of the last.
+    Inherit(Box<SiteState>),
+}
+
+impl Command {
+    /// Whether any member may submit it. The others are the leader's own.
+    pub fn is_open(&self) -> bool {
+        match self {
+            Self::Lease { .. } | Self::Absent(_) | Self::Inherit(_) => false,
+        }
+    }
+}
+
+/// What a command has to tell whoever submitted it.
+pub type Outcome = Result<serde_json::Value, Refusal>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SiteState {
+    /// Of the last entry that was applied.
+    pub position: Fence,
+    /// The nodes in the group, voters and learners.
+    pub members: BTreeSet<Name>,
+    pub voters: BTreeSet<Name>,
+    /// Members that the leader has not heard for a while.
+    pub absent: BTreeSet<Name>,
+    pub leases: Leases,
+}
+
+impl SiteState {
+    /// `position` is already that of the command's entry, whose term this is.
+    pub fn apply(&mut self, command: Command, entry_term: u64) -> Outcome {
+        match command {
+            Command::Lease { term, .. } if term != entry_term => {
+                return Err(Refusal::new("the leader has changed"));
+            }
+            Command::Lease { name, change, .. } => self.leases.apply(name, change, self.position),
+            Command::Absent(absent) => self.absent = absent,
+            Command::Inherit(earlier) => self.leases = earlier.leases,
+        }
+        Ok(serde_json::Value::Null)
+    }
+
+    pub fn is_present(&self, node: &Name) -> bool {
+        self.members.contains(node) && !self.absent.contains(node)
+    }
+}

@@ -1,0 +1,266 @@
+//! The process between a runner and a command that may run only under a lease.
+//!
+//! The agent sends it each new deadline directly. It kills its whole tree at the deadline, or when its parent dies,
+//! so it needs neither of them to be alive in order to stop.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{
+    Pid, PidfdFlags, Signal, WaitOptions, WaitStatus, getpid, getppid, pidfd_open, set_child_subreaper,
+    set_parent_process_death_signal, wait,
+};
+use serde::{Deserialize, Serialize};
+
+use super::process::{Process, Status, with_descendants};
+use super::server::wakers::{Signals, Timer};
+use super::socket::with_short_path;
+use super::system::since_boot;
+use crate::model::job::Guard;
+use crate::model::time::Period;
+
+pub const VARIABLE: &str = "OUTSTATION_GUARD";
+/// How often a tree that is being killed is looked at again.
+const KILL_GLANCE: Duration = Duration::from_millis(5);
+
+/// What a guard finds in its variable.
+#[derive(Serialize, Deserialize)]
+pub struct Orders {
+    pub guard: Guard,
+    pub command: Vec<String>,
+    pub socket: PathBuf,
+    pub parent: i32,
+    /// From TERM to KILL.
+    pub grace: Period,
+}
+
+/// One datagram.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Word {
+    /// On the boot clock.
+    pub deadline: Period,
+    /// Stop in good order.
+    pub stop: bool,
+}
+
+/// Never waits. It fails until the guard listens.
+pub fn tell(socket: &Path, word: Word) -> io::Result<()> {
+    let sender = UnixDatagram::unbound()?;
+    sender.set_nonblocking(true)?;
+    with_short_path(socket, |path| sender.send_to(&serde_json::to_vec(&word)?, path)).map(drop)
+}
+
+#[derive(Clone, Copy)]
+enum Event {
+    Exited(WaitStatus),
+    /// The lease has run out, or the parent is dead.
+    Lost,
+    Told,
+    Empty,
+    Late,
+}
+
+struct Watch {
+    socket: UnixDatagram,
+    signals: Signals,
+    parent: OwnedFd,
+    timer: Timer,
+    deadline: Duration,
+    confirmed: bool,
+    told: bool,
+    orphaned: bool,
+    childless: bool,
+    exits: Vec<(Pid, WaitStatus)>,
+}
+
+fn spawn(words: &[String]) -> anyhow::Result<Option<Pid>> {
+    let Some((program, arguments)) = words.split_first() else { return Ok(None) };
+    let mut command = Command::new(program);
+    // SAFETY: the closure makes two system calls, with a zeroed signal set, and this process has one thread.
+    unsafe {
+        command.pre_exec(|| {
+            libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+            Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
+        });
+    }
+    let child = command.args(arguments).env_remove(VARIABLE).spawn();
+    Ok(Some(Pid::from_child(&child.with_context(|| format!("cannot start `{program}`"))?)))
+}
+
+fn tree() -> Vec<Process> {
+    with_descendants(Status::of(getpid()).map(|own| own.process)).into_iter().skip(1).collect()
+}
+
+impl Watch {
+    fn new(orders: &Orders) -> anyhow::Result<Self> {
+        let signals = Signals::catch()?;
+        set_child_subreaper(Some(getpid()))?;
+        let parent =
+            getppid().filter(|pid| pid.as_raw_pid() == orders.parent).context("its parent is dead")?;
+        let parent = pidfd_open(parent, PidfdFlags::empty())?;
+        std::fs::create_dir_all(orders.socket.parent().unwrap_or(&orders.socket))?;
+        let _ = std::fs::remove_file(&orders.socket);
+        let socket = with_short_path(&orders.socket, |path| UnixDatagram::bind(path))?;
+        socket.set_nonblocking(true)?;
+        let deadline = since_boot() + orders.guard.patience.into();
+        let (confirmed, told, orphaned, childless, exits) = Default::default();
+        Ok(Self {
+            socket,
+            signals,
+            parent,
+            timer: Timer::new()?,
+            deadline,
+            confirmed,
+            told,
+            orphaned,
+            childless,
+            exits,
+        })
+    }
+
+    /// Sleeps until something happens or `until`, and takes all of it in. Returns the time before it listened.
+    fn turn(&mut self, until: Duration) -> io::Result<Duration> {
+        self.timer.set(Some(until))?;
+        let mut ready = vec![
+            PollFd::new(&self.timer.descriptor, PollFlags::IN),
+            PollFd::new(&self.socket, PollFlags::IN),
+            PollFd::new(&self.signals.0, PollFlags::IN),
+        ];
+        ready.extend((!self.orphaned).then(|| PollFd::new(&self.parent, PollFlags::IN)));
+        rustix::io::retry_on_intr(|| poll(&mut ready, None))?;
+        self.orphaned |= ready.get(3).is_some_and(|parent| !parent.revents().is_empty());
+        let (now, mut bytes) = (since_boot(), [0; 256]);
+        while let Ok(length) = self.socket.recv(&mut bytes) {
+            if let Ok(Word { deadline, stop }) = serde_json::from_slice(&bytes[..length]) {
+                self.told |= stop;
+                if Duration::from(deadline) > now {
+                    (self.deadline, self.confirmed) = (deadline.into(), true);
+                }
+            }
+        }
+        self.told |= self.signals.take();
+        self.reap();
+        Ok(now)
+    }
+
+    fn reap(&mut self) {
+        self.exits.clear();
+        self.childless = loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some(exit)) => self.exits.push(exit),
+                outcome => break outcome.is_err(),
+            }
+        };
+    }
+
+    /// Waits under the lease for the first event that `wanted` takes.
+    fn until(
+        &mut self,
+        main: Option<Pid>,
+        limit: Duration,
+        wanted: impl Fn(Event) -> bool,
+    ) -> io::Result<Event> {
+        loop {
+            let now = self.turn(self.deadline.min(limit))?;
+            let exited = self
+                .exits
+                .iter()
+                .find(|(pid, _)| Some(*pid) == main)
+                .map(|(_, status)| Event::Exited(*status));
+            let others = [
+                (self.orphaned || now >= self.deadline, Event::Lost),
+                (self.told, Event::Told),
+                (self.childless, Event::Empty),
+                (now >= limit, Event::Late),
+            ];
+            let mut events = exited.into_iter().chain(others.into_iter().filter(|it| it.0).map(|it| it.1));
+            if let Some(event) = events.find(|event| matches!(event, Event::Lost) || wanted(*event)) {
+                return Ok(event);
+            }
+        }
+    }
+
+    fn serve(&mut self, orders: &Orders) -> anyhow::Result<Event> {
+        let ends = |event| matches!(event, Event::Exited(_) | Event::Told);
+        if let Some(start) = spawn(&orders.guard.start)? {
+            match self.until(Some(start), Duration::MAX, ends)? {
+                Event::Exited(status) if status.exit_status() == Some(0) => {}
+                event => return Ok(event),
+            }
+        }
+        Ok(self.until(spawn(&orders.command)?, Duration::MAX, ends)?)
+    }
+
+    /// TERM, for as long as the grace and the lease last, and then KILL. Returns when nothing is left.
+    fn end_tree(&mut self, grace: Period) -> io::Result<()> {
+        self.reap();
+        if !self.childless && grace > Period(0) {
+            tree().into_iter().for_each(|process| drop(process.terminate()));
+            self.until(None, since_boot() + grace.into(), |event| {
+                matches!(event, Event::Empty | Event::Late)
+            })?;
+        }
+        while !self.childless {
+            tree().into_iter().for_each(|process| drop(process.kill()));
+            self.turn(since_boot() + KILL_GLANCE)?;
+        }
+        Ok(())
+    }
+
+    /// It needs no lease, since a takeover waits out its time.
+    fn stop(&mut self, guard: &Guard) -> anyhow::Result<()> {
+        let Some(stop) = spawn(&guard.stop)? else { return Ok(()) };
+        let limit = since_boot() + guard.stop_timeout.into();
+        while self.turn(limit)? < limit {
+            if self.exits.iter().any(|(pid, _)| *pid == stop) {
+                return Ok(());
+            }
+        }
+        bail!("`stop` did not end within {}", guard.stop_timeout)
+    }
+}
+
+fn complain(text: impl std::fmt::Display) {
+    let _ = io::Write::write_all(&mut io::stderr(), format!("[outstation: {text}]\n").as_bytes());
+}
+
+/// Turns this process into a guard, and returns its exit status: the command's, as a shell would give it; that of a TERM
+/// if it was told to stop; or that of a KILL if the lease was lost.
+pub fn run() -> anyhow::Result<u8> {
+    let orders: Orders = serde_json::from_str(&std::env::var(VARIABLE).context("an agent starts a guard")?)?;
+    let mut watch = Watch::new(&orders)?;
+    while !watch.confirmed && !watch.told && !watch.orphaned && watch.turn(watch.deadline)? < watch.deadline {
+    }
+    let ending = match (watch.confirmed, watch.told) {
+        (true, false) => watch.serve(&orders),
+        _ => Ok(Event::Lost),
+    };
+    let grace = if matches!(ending, Ok(Event::Lost)) { Period(0) } else { orders.grace };
+    // What `start` left running is for `stop` to end.
+    if !orders.command.is_empty() {
+        watch.end_tree(grace)?;
+    }
+    let stopped = if watch.confirmed { watch.stop(&orders.guard) } else { Ok(()) };
+    watch.end_tree(Period(0))?;
+    let _ = std::fs::remove_file(&orders.socket);
+    // Only now, since a write to a runner that does not read would wait.
+    stopped.unwrap_or_else(complain);
+    let by_signal = |signal: i32| 128 + signal as u8;
+    Ok(match ending? {
+        Event::Exited(status) => {
+            status.exit_status().map_or(by_signal(status.terminating_signal().unwrap_or(0)), |it| it as u8)
+        }
+        Event::Told => by_signal(libc::SIGTERM),
+        _ => {
+            complain("the lease could not be renewed in time, so this was killed");
+            by_signal(libc::SIGKILL)
+        }
+    })
+}
