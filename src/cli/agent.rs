@@ -7,6 +7,8 @@ use anyhow::Context;
 use clap::Args;
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::failure::{Failure, Outcome};
 use super::session::{PING_TIME, Session};
@@ -47,11 +49,15 @@ pub const STOP_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::
 
 pub fn start_logging(default: tracing::Level) {
     let level = std::env::var("OUTSTATION_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
+    // openraft takes a mate that is away for an error, ten times a second.
+    let raft = if level == tracing::Level::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)
         .with_max_level(level)
         .log_internal_errors(false)
+        .finish()
+        .with(Targets::new().with_default(level).with_target("openraft", raft))
         .init();
 }
 

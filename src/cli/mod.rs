@@ -5,6 +5,7 @@ mod artifacts;
 mod bundles;
 mod cargo;
 mod definitions;
+mod doctor;
 mod enrol;
 mod failure;
 mod file;
@@ -132,6 +133,8 @@ enum Command {
     Agent(agent::Agent),
     /// Show this node, its peers and its alarms
     Status,
+    /// Check this node, and say how to mend what is wrong
+    Doctor,
     /// List the nodes that this one knows
     Nodes,
     /// Dial at once, and return when this node and the peers it reached hold all that they should
@@ -193,6 +196,7 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Join(join) => join.execute(session),
         Command::Agent(agent) => agent.execute(session),
         Command::Status => fleet::status(session),
+        Command::Doctor => doctor::doctor(session),
         Command::Nodes => fleet::nodes(session),
         Command::Sync(sync) => sync.execute(session),
         Command::TrustClock => fleet::trust_clock(session),

@@ -285,6 +285,7 @@ impl Group {
         let lead = async {
             loop {
                 let own = leader.borrow_and_update().clone().filter(|(seat, _)| seat.key == self.me.key);
+                own.iter().for_each(|(_, term)| tracing::info!("leads its site, in term {term}"));
                 // The wait for the last leader's leases begins now.
                 own.as_ref().and_then(|(_, term)| self.with_ledger(*term, |_| ()));
                 tokio::select! {

@@ -47,7 +47,7 @@ fn each_crate_that_needs_care_has_one_user() {
         ("quinn", "link/"),
         ("rustls", "link/"),
         ("actix", "actors/"),
-        ("openraft", "site/"),
+        ("openraft::", "site/"),
     ];
     for (word, owner) in owners {
         let users = users(word);

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{Node, Sandbox, assert_holds, becomes, repository};
+use crate::harness::{Node, Sandbox, Site, assert_holds, becomes, eventually, repository};
 
 fn example(path: &str) -> String {
     shell_words::quote(repository("config/examples").join(path).to_str().unwrap()).into_owned()
@@ -83,4 +83,27 @@ fn the_shop_patch_rolls_out_over_five_nodes_with_one_offline_throughout_the_firs
         [5, 1, 5]
     );
     assert!(assignments.iter().all(|it| it["attempts"].as_u64() <= Some(1)));
+}
+
+#[test]
+fn the_ledger_takes_every_sale_through_a_failover() {
+    let mut site = Site::of_three();
+    site.hub.kill();
+    // The example's port may be taken on this machine.
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let manifest = fs::read_to_string(repository("config/examples/ledger.yaml")).unwrap();
+    site.nodes[0].apply(&manifest.replace("19418", &port.to_string()));
+    let shown = |site: &Site, asked: usize| site.nodes[asked].json("service show ledger");
+    eventually("it is held", || shown(&site, 0)["holder"].is_string());
+    let holder = Site::index(shown(&site, 0)["holder"].as_str().unwrap());
+    let till = (holder + 1) % 3;
+    site.nodes[till].sync();
+    let run = site.nodes[till].submit("book-sales");
+    eventually("sales are booked", || site.nodes[till].ok(&format!("logs {run}")).contains("booked 2"));
+    site.cut_power(holder);
+    assert_eq!(site.nodes[till].wait(&run), "completed");
+    assert!(shown(&site, till)["history"].as_array().unwrap().len() > 1);
+    let mut git = std::process::Command::new("git");
+    git.arg("--git-dir").arg(site.sandbox.path("ledger/sales.git")).args(["rev-list", "--count", &run]);
+    assert_eq!(git.output().unwrap().stdout, b"100\n");
 }

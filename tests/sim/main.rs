@@ -8,6 +8,7 @@ mod bundles;
 mod disk;
 mod faults;
 mod fleet;
+mod leases;
 mod network;
 mod operator;
 mod promises;

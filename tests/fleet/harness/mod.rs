@@ -5,6 +5,7 @@
 
 mod node;
 mod process;
+mod site;
 
 use std::fmt::Debug;
 use std::fs;
@@ -18,6 +19,7 @@ use tempfile::TempDir;
 
 pub use self::node::Node;
 pub use self::process::{Output, Process, Running};
+pub use self::site::Site;
 
 /// Far more than anything takes, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(40);
