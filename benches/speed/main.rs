@@ -1,6 +1,8 @@
 //! Drives the release binary through its command line, beside `make -j2`, and prints the figures in
 //! docs/performance.md. `cargo bench -- steps wire` runs only those parts.
 
+mod etcd;
+mod failover;
 mod fleet;
 mod footprint;
 mod graphs;
@@ -25,13 +27,17 @@ use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 9] = [
+    let parts: [(&str, fn()); 13] = [
         ("steps", steps::measure),
         ("footprint", footprint::measure),
         ("wire", wire::measure),
         ("link", link::measure),
         ("sync", sync::measure),
         ("worst", sync::worst_link),
+        ("failover", failover::measure),
+        ("handover", failover::handovers),
+        ("voter", failover::idle),
+        ("saturated", failover::saturated),
         ("scale", scale::measure),
         ("fleet", fleet::measure),
         ("endurance", fleet::endurance),

@@ -1,9 +1,10 @@
 //! A real node, reached only through the command line.
 
 use std::fs;
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -37,6 +38,18 @@ fn mebibytes(pid: u32, file: &str, field: &str) -> f64 {
     line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
 }
 
+/// Below the ports that the kernel hands out, so it is still free after a restart.
+pub fn free_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(21000);
+    let candidates =
+        std::iter::repeat_with(|| SocketAddr::from(([127, 0, 0, 1], NEXT.fetch_add(1, Ordering::Relaxed))));
+    candidates.take(1000).find(|it| UdpSocket::bind(it).is_ok() && TcpListener::bind(it).is_ok()).unwrap()
+}
+
+pub fn kill(pid: u32) {
+    let _ = kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL);
+}
+
 pub struct Node {
     folder: TempDir,
     agent: Option<Child>,
@@ -44,7 +57,7 @@ pub struct Node {
 
 impl Node {
     pub fn hub() -> (Self, SocketAddr) {
-        let address = UdpSocket::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let address = free_address();
         let mut node = Self { folder: folder(), agent: None };
         node.run(&["init", "--name", "hub", "--listen", &address.to_string()]);
         node.start();
@@ -56,6 +69,37 @@ impl Node {
         let node = Self { folder: folder(), agent: None };
         node.run(&["join", &self.run(&["invite", name, "--site", name]), "--peer", &through.to_string()]);
         node
+    }
+
+    /// At the site `shop`, listening. Its agent is started.
+    pub fn mate(&self, name: &str) -> Self {
+        let mut node = Self { folder: folder(), agent: None };
+        node.run(&[
+            "join",
+            &self.run(&["invite", name, "--site", "shop"]),
+            "--listen",
+            &free_address().to_string(),
+        ]);
+        node.start();
+        node
+    }
+
+    /// kill -9 of the agent and the runner. A service's guard then ends it, and tells nobody.
+    pub fn crash(&mut self) {
+        let runner = self.runner();
+        self.agent.take().into_iter().for_each(|mut agent| drop(agent.kill().and_then(|()| agent.wait())));
+        kill(runner);
+    }
+
+    /// Of the agent: the seconds of CPU that it has used, and the bytes that it has written to disk.
+    pub fn used(&self) -> (f64, u64) {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.agent())).unwrap().flatten();
+        let nanoseconds = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        };
+        let io = fs::read_to_string(format!("/proc/{}/io", self.agent())).unwrap();
+        let written = io.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap();
+        (threads.filter_map(nanoseconds).sum::<f64>() / 1e9, written.parse().unwrap())
     }
 
     pub fn edge(&self, through: SocketAddr) -> Self {

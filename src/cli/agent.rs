@@ -113,9 +113,12 @@ impl Agent {
         let _ = std::fs::remove_file(home.socket());
         let config = home.config().map_err(|error| Failure::Usage(Refusal::new(format!("{error:#}"))))?;
         let seat = identity.grant.seat.clone();
+        // Before the socket answers, or a stop that follows at once would be a kill.
+        let (asked, signalled) = std::sync::mpsc::channel();
+        on_signals(&STOP_SIGNALS, move || asked.send(()).unwrap_or(()))?;
         let agent = actors::Agent::start(home, identity, config, Mode::Fleet)?;
         let lifeline = agent.lifeline();
-        on_signals(&STOP_SIGNALS, move || lifeline.end(Ending::Asked))?;
+        std::thread::spawn(move || signalled.iter().for_each(|()| lifeline.end(Ending::Asked)));
         tracing::info!("{} is ready, as the {} at site {}", seat.name, seat.role, seat.site);
         let _ = sd_notify::notify(&[NotifyState::Ready]);
 

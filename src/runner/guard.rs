@@ -19,7 +19,7 @@ use rustix::process::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::process::{Process, Status, with_descendants};
+use super::process::{Status, with_descendants};
 use super::server::wakers::{Signals, Timer};
 use super::socket::with_short_path;
 use super::system::since_boot;
@@ -29,6 +29,8 @@ use crate::model::time::Period;
 pub const VARIABLE: &str = "OUTSTATION_GUARD";
 /// How often a tree that is being killed is looked at again.
 const KILL_GLANCE: Duration = Duration::from_millis(5);
+
+const REHEARSAL_PACE: Duration = Duration::from_secs(5);
 
 /// What a guard finds in its variable.
 #[derive(Serialize, Deserialize)]
@@ -94,12 +96,28 @@ fn spawn(words: &[String]) -> anyhow::Result<Option<Pid>> {
     Ok(Some(Pid::from_child(&child.with_context(|| format!("cannot start `{program}`"))?)))
 }
 
-fn tree() -> Vec<Process> {
-    with_descendants(Status::of(getpid()).map(|own| own.process)).into_iter().skip(1).collect()
+/// On a machine that is short of memory, processors or disk time, the kill must still be on time. Both steps need
+/// privileges, and without them a rehearsal now and then keeps the kill's code in memory.
+fn become_prompt() {
+    // SAFETY: these only change how this process is paged and scheduled. Its children inherit neither.
+    unsafe {
+        libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE | libc::MCL_ONFAULT);
+        let lowest = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+        libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &raw const lowest);
+    }
+}
+
+/// With no signal, it only goes through the motions.
+#[inline(never)]
+fn signal_tree(signals: &[Signal]) {
+    for process in with_descendants(Status::of(getpid()).map(|own| own.process)).into_iter().skip(1) {
+        let _ = process.signal(signals);
+    }
 }
 
 impl Watch {
     fn new(orders: &Orders) -> anyhow::Result<Self> {
+        become_prompt();
         let signals = Signals::catch()?;
         set_child_subreaper(Some(getpid()))?;
         let parent =
@@ -167,8 +185,13 @@ impl Watch {
         limit: Duration,
         wanted: impl Fn(Event) -> bool,
     ) -> io::Result<Event> {
+        let mut rehearsal = Duration::ZERO;
         loop {
             let now = self.turn(self.deadline.min(limit))?;
+            if now >= rehearsal && now < self.deadline {
+                signal_tree(&[]);
+                rehearsal = now + REHEARSAL_PACE;
+            }
             let exited = self
                 .exits
                 .iter()
@@ -202,13 +225,13 @@ impl Watch {
     fn end_tree(&mut self, grace: Period) -> io::Result<()> {
         self.reap();
         if !self.childless && grace > Period(0) {
-            tree().into_iter().for_each(|process| drop(process.terminate()));
+            signal_tree(&[Signal::TERM, Signal::CONT]);
             self.until(None, since_boot() + grace.into(), |event| {
                 matches!(event, Event::Empty | Event::Late)
             })?;
         }
         while !self.childless {
-            tree().into_iter().for_each(|process| drop(process.kill()));
+            signal_tree(&[Signal::KILL]);
             self.turn(since_boot() + KILL_GLANCE)?;
         }
         Ok(())
@@ -247,6 +270,7 @@ pub fn run() -> anyhow::Result<u8> {
     if !orders.command.is_empty() {
         watch.end_tree(grace)?;
     }
+    let late = since_boot().saturating_sub(watch.deadline);
     let stopped = if watch.confirmed { watch.stop(&orders.guard) } else { Ok(()) };
     watch.end_tree(Period(0))?;
     let _ = std::fs::remove_file(&orders.socket);
@@ -259,7 +283,10 @@ pub fn run() -> anyhow::Result<u8> {
         }
         Event::Told => by_signal(libc::SIGTERM),
         _ => {
-            complain("the lease could not be renewed in time, so this was killed");
+            complain(format!(
+                "the lease was lost, and this was killed by {} after its deadline",
+                Period::from(late)
+            ));
             by_signal(libc::SIGKILL)
         }
     })

@@ -155,3 +155,17 @@ impl Site {
         node.set_env("OUTSTATION_TEST_BOOT_ID", uuid::Uuid::from_u64_pair(getrandom::u64().unwrap(), 1));
     }
 }
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        for node in self.nodes.iter().filter(|_| std::thread::panicking()) {
+            let shown =
+                ["status", "get service", "lease list"].map(|line| node.command(line).output().unwrap());
+            let logs = walkdir::WalkDir::new(node.data.join("logs")).into_iter().flatten();
+            let printed: String = logs.filter_map(|log| fs::read_to_string(log.path()).ok()).collect();
+            let shown =
+                shown.map(|it| String::from_utf8_lossy(&[it.stdout, it.stderr].concat()).into_owned());
+            eprintln!("---- {} ----\n{}{printed}", node.name, shown.concat());
+        }
+    }
+}
