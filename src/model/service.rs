@@ -1,6 +1,6 @@
 //! What runs only while its node holds a lease, and what follows the holder.
 
-use std::net::SocketAddr;
+use core::net::SocketAddr;
 use std::num::{NonZeroU16, NonZeroU32};
 
 use serde::{Deserialize, Serialize};
