@@ -12,15 +12,17 @@ use crate::{median, millis, timed};
 
 const RUNS: usize = 10;
 const STEPS: usize = 100;
+/// One site in so many has its bytes counted.
+const SAMPLE: usize = 40;
 
 pub fn measure() {
     println!(
-        "| Sites | Converged, s | Hub's peak RSS, MiB | runs, ms | nodes, ms | One edge's bytes |\n|---|---|---|---|---|---|"
+        "| Sites | Converged, s | Hub's peak RSS, MiB | runs, ms | nodes, ms | An edge's bytes, median and worst |\n|---|---|---|---|---|---|"
     );
     for sites in [1, 1000] {
         let (mut hub, address) = Node::hub();
-        let relay = Relay::start(address);
-        let through = |site| if site == 0 { relay.addr() } else { address };
+        let relays: Vec<Relay> = (0..sites).step_by(SAMPLE).map(|_| Relay::start(address)).collect();
+        let through = |site| if site % SAMPLE == 0 { relays[site / SAMPLE].addr() } else { address };
         let mut edges: Vec<Node> =
             (0..sites).map(|site| hub.enrol(&format!("edge-{site}"), through(site))).collect();
         hub.apply(&Graph::chain(STEPS).manifest("work"));
@@ -34,14 +36,22 @@ pub fn measure() {
         for edge in &mut edges {
             edge.start();
         }
-        relay.reset_count();
+        relays.iter().for_each(Relay::reset_count);
         let took =
             hub.start() + wait_until(Duration::from_millis(500), || hub.completed_runs() == sites * RUNS);
-        edges[0].run(&["sync"]);
-        let (bytes, peak) = (relay.bytes(), hub.peak_memory());
+        let count = |(edge, relay): (&Node, &Relay)| {
+            edge.run(&["sync"]);
+            relay.bytes()
+        };
+        let mut bytes: Vec<u64> = edges.iter().step_by(SAMPLE).zip(&relays).map(count).collect();
+        bytes.sort();
+        let (usual, most, peak) = (bytes[bytes.len() / 2], bytes[bytes.len() - 1], hub.peak_memory());
         let [runs, nodes] = ["runs", "nodes"]
             .map(|list| millis(median((0..5).map(|_| timed(|| drop(hub.run(&[list])))).collect())));
-        println!("| {sites} | {:.1} | {peak:.0} | {runs:.0} | {nodes:.0} | {bytes} |", took.as_secs_f64());
+        println!(
+            "| {sites} | {:.1} | {peak:.0} | {runs:.0} | {nodes:.0} | {usual}, {most} |",
+            took.as_secs_f64()
+        );
     }
 }
 

@@ -15,6 +15,8 @@ use crate::runner::system;
 
 const NO_ARTIFACTS_PERCENT: u64 = 80;
 const NO_BLOBS_PERCENT: u64 = 95;
+/// What has been asked for may arrive whatever is said after it, so this bounds how far artifacts pass their mark.
+const PORTION_PERCENT: u64 = 5;
 /// A crash forgets no more than this much time, or one percent of the budget.
 const SAVE_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -82,6 +84,10 @@ impl Budget {
             unsaved: Notify::new(),
             failing: false.into(),
         }
+    }
+
+    pub fn portion_bytes(&self) -> u64 {
+        self.limit_bytes / 100 * PORTION_PERCENT
     }
 
     fn usage(&self) -> Usage {

@@ -48,6 +48,7 @@ pub struct Dialer {
     pub route: Route,
     pub hurry: Notify,
     pub allowance: watch::Sender<Allowance>,
+    pub portion_bytes: Option<u64>,
     pub reach: watch::Sender<Reach>,
     /// Who answered last.
     pub peer: RefCell<Option<Name>>,
@@ -59,7 +60,7 @@ impl Dialer {
     pub fn new(office: Office, route: Route) -> Self {
         let (hurry, peer, complaint) = Default::default();
         let (allowance, reach) = (watch::Sender::new(Allowance::Everything), watch::Sender::new(Reach::Idle));
-        Self { office, route, hurry, allowance, reach, peer, complaint }
+        Self { office, route, hurry, allowance, portion_bytes: None, reach, peer, complaint }
     }
 
     fn show(&self, reach: Reach) -> Reach {
@@ -122,7 +123,11 @@ impl Dialer {
             Ok(greeted) => {
                 self.complaint.take();
                 self.peer.replace(Some(greeted.grant.seat.name.clone()));
-                let greeted = Greeted { allowance: self.allowance.subscribe(), ..greeted };
+                let greeted = Greeted {
+                    allowance: self.allowance.subscribe(),
+                    portion_bytes: self.portion_bytes,
+                    ..greeted
+                };
                 self.office.switchboard.do_send(Arrived(greeted));
                 self.show(Reach::Connected(connection.clone()));
                 true

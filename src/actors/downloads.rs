@@ -129,7 +129,8 @@ async fn fetch_artifact(
     let mut partial = spawn_blocking(move || depot.receive(&list)).await??;
     let mut fruitless = 0;
     while let before @ 1.. = partial.missing_bytes() {
-        let mut ranges = partial.missing();
+        let portion = line.portion_for(item).await;
+        let mut ranges = partial.missing(portion.as_deref().copied().unwrap_or(u64::MAX));
         ranges.truncate(RANGES_PER_ASK);
         line.send(Frame::Want(vec![Ask { item, part: Part::Data, ranges }]));
         let mut last = false;

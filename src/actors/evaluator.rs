@@ -167,7 +167,7 @@ impl Evaluator {
     }
 
     fn save_if_due(&mut self, now: SteadyTime) {
-        if self.save_at.take_if(|due| *due <= now).is_some() {
+        if self.save_at.take_if(|due| *due <= now || self.node.is_crowded()).is_some() {
             self.save();
             self.idle_at = Some(now + SAVE_AFTER);
             self.save_cost = self.now().steady.since(now);
@@ -353,10 +353,10 @@ pub enum Heard {
 #[rtype(result = "()")]
 pub struct Call(pub Box<dyn FnOnce(&mut Node) -> Deed + Send>);
 
-/// The permit is given back once the event is durable, which bounds what one peer can have waiting.
+/// The permits are given back once the event is durable, which bounds what peers can have waiting.
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct FromPeer(pub PeerId, pub PeerEvent, pub Option<OwnedSemaphorePermit>);
+pub struct FromPeer(pub PeerId, pub PeerEvent, pub Vec<OwnedSemaphorePermit>);
 
 /// How many of the addresses that the switchboard dials have no connection.
 #[derive(Message)]
@@ -433,9 +433,9 @@ impl Handler<LastRunner> for Evaluator {
 impl Handler<FromPeer> for Evaluator {
     type Result = ();
 
-    fn handle(&mut self, FromPeer(id, event, permit): FromPeer, context: &mut Context<Self>) {
+    fn handle(&mut self, FromPeer(id, event, permits): FromPeer, context: &mut Context<Self>) {
         self.turn(context, |this| {
-            this.deeds.extend(permit.map(|permit| Deed::then(move || drop(permit))));
+            this.deeds.extend(permits.into_iter().map(|permit| Deed::then(move || drop(permit))));
             match event {
                 PeerEvent::Connected(actor, grant, direction, allowance) => {
                     this.node.handle_connected(id, grant.clone(), direction);

@@ -32,6 +32,8 @@ pub struct Greeted {
     pub grant: Grant,
     /// What the uplink may carry. It is always `Everything` for a listener and between site mates.
     pub allowance: watch::Receiver<Allowance>,
+    /// The most of its artifacts to ask for at a time, if a budget limits that.
+    pub portion_bytes: Option<u64>,
     pub dialed: bool,
     /// It is for the site's group, and carries no records.
     pub for_group: bool,
@@ -97,7 +99,16 @@ async fn open(connection: Connection, identity: &Identity, for_group: bool) -> a
         say(&mut writer, &hello(identity, for_group)).await?;
         let Greeting::Hello(credential) = hear(&mut reader).await? else { bail!("it gave no credential") };
         let grant = check(&credential, &connection, identity, for_group)?;
-        Ok(Greeted { connection, writer, reader, grant, allowance: unlimited(), dialed: true, for_group })
+        Ok(Greeted {
+            connection,
+            writer,
+            reader,
+            grant,
+            allowance: unlimited(),
+            portion_bytes: None,
+            dialed: true,
+            for_group,
+        })
     })
     .await
 }
@@ -118,6 +129,7 @@ pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyh
                     reader,
                     grant,
                     allowance: unlimited(),
+                    portion_bytes: None,
                     dialed: false,
                     for_group,
                 }))

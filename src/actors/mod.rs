@@ -211,6 +211,7 @@ impl Launch {
             jobs: home.jobs(),
             evaluator: evaluator.clone(),
             competitor: competitor.clone(),
+            deliveries: Arc::new(tokio::sync::Semaphore::new(peer::ALL_DELIVERIES)),
             lifeline: lifeline.clone(),
         });
         let supervisor = Supervisor::new(&shared, &config, mode);

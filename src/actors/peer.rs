@@ -9,7 +9,7 @@ use std::sync::Arc;
 use actix::{Actor, ActorContext, ActorFutureExt, AsyncContext, Context, Handler, Message, WrapFuture};
 use bytes::Bytes;
 use futures_util::FutureExt;
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, mpsc, oneshot, watch};
 use tokio::task::spawn_blocking;
 
 use super::downloads::Downloads;
@@ -31,6 +31,8 @@ use crate::model::grant::Grant;
 const OUTBOX_FRAMES: usize = 16 * 1024;
 /// How many of a peer's deliveries may wait for the evaluator and the journal.
 const INBOX_DELIVERIES: usize = 4;
+/// And of all peers together. Unpacked records take many times the memory of those that still wait on their links.
+pub const ALL_DELIVERIES: usize = 32;
 /// Frames that have arrived together share a turn and a commit, up to this many.
 const FRAMES_PER_DELIVERY: usize = 8;
 const LOG_QUESTIONS: usize = 16;
@@ -50,6 +52,8 @@ pub struct Line {
     pub connection: Connection,
     pub shared: Arc<Shared>,
     allowance: watch::Receiver<Allowance>,
+    /// In bytes. The download that is being answered holds it.
+    portion: Option<Mutex<u64>>,
     outbox: mpsc::Sender<Outgoing>,
     downloads: Downloads,
     uploads: Uploads,
@@ -60,7 +64,7 @@ pub struct Line {
 
 impl Peer {
     pub fn spawn(id: PeerId, greeted: Greeted, shared: Arc<Shared>) {
-        let Greeted { connection, writer, reader, grant, allowance, dialed, .. } = greeted;
+        let Greeted { connection, writer, reader, grant, allowance, portion_bytes, dialed, .. } = greeted;
         Self::create(|context| {
             connection.trust();
             tracing::info!("connected to {} at {}", grant.seat.name, connection.remote());
@@ -72,6 +76,7 @@ impl Peer {
                 connection,
                 shared,
                 allowance,
+                portion: portion_bytes.map(Mutex::new),
                 outbox,
                 downloads,
                 uploads,
@@ -120,11 +125,18 @@ impl Drop for Peer {
 
 impl Line {
     fn tell(&self, event: PeerEvent) {
-        self.shared.evaluator.do_send(FromPeer(self.id, event, None));
+        self.shared.evaluator.do_send(FromPeer(self.id, event, Vec::new()));
     }
 
     pub fn may_carry(&self, item: Item) -> bool {
         item.is_allowed_by(*self.allowance.borrow())
+    }
+
+    /// Under a budget: waits for the item's turn, and says how many of its bytes to ask for.
+    pub async fn portion_for(&self, item: Item) -> Option<MutexGuard<'_, u64>> {
+        let portion = self.portion.as_ref()?.lock().await;
+        let _ = self.allowance.clone().wait_for(|allowance| item.is_allowed_by(*allowance)).await;
+        Some(portion)
     }
 
     pub fn send(&self, frame: Frame) {
@@ -141,8 +153,10 @@ impl Line {
         let (inbox, questions) =
             (Arc::new(Semaphore::new(INBOX_DELIVERIES)), Arc::new(Semaphore::new(LOG_QUESTIONS)));
         loop {
-            let permit = Arc::clone(&inbox).acquire_owned().await?;
+            let own = Arc::clone(&inbox).acquire_owned().await?;
             let (mut next, mut heard) = (Some(reader.recv(FRAME_BYTES).await), Vec::new());
+            // Only now, so that a silent or slow peer holds none.
+            let permits = vec![own, Arc::clone(&self.shared.deliveries).acquire_owned().await?];
             let outcome = loop {
                 match next.map(|bytes| self.hear(&bytes?, &questions)) {
                     Some(Ok(frame)) => heard.extend(frame),
@@ -153,7 +167,7 @@ impl Line {
                     .then(|| reader.recv(FRAME_BYTES).now_or_never())
                     .flatten();
             };
-            self.shared.evaluator.do_send(FromPeer(self.id, PeerEvent::Heard(heard), Some(permit)));
+            self.shared.evaluator.do_send(FromPeer(self.id, PeerEvent::Heard(heard), permits));
             outcome?;
         }
     }

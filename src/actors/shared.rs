@@ -1,10 +1,11 @@
 //! What the tasks around the evaluator share: the node's identity, its disk, and the way to the engine.
 
 use std::io;
+use std::sync::Arc;
 
 use actix::Addr;
 use anyhow::Context;
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::deeds::Deed;
 use super::evaluator::{Call, Evaluator};
@@ -29,6 +30,8 @@ pub struct Shared {
     pub jobs: Folder,
     pub evaluator: Addr<Evaluator>,
     pub competitor: Addr<Competitor>,
+    /// Room for what peers have sent, on its way to the journal.
+    pub deliveries: Arc<Semaphore>,
     pub lifeline: Lifeline,
 }
 

@@ -68,8 +68,9 @@ impl Uplink {
         };
         let budget = settings.budget.map(load);
         let rest = (settings.metered != Some(Metered::OnSync)).then(|| (Instant::now(), Period(0))).into();
-        let this =
-            Self { dialer: Dialer::new(office, route), settings, budget, demand: Default::default(), rest };
+        let portion_bytes = budget.as_ref().map(Budget::portion_bytes);
+        let dialer = Dialer { portion_bytes, ..Dialer::new(office, route) };
+        let this = Self { dialer, settings, budget, demand: Default::default(), rest };
         this.restrict(this.budget.as_ref().map(Budget::balance));
         this
     }

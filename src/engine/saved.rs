@@ -10,6 +10,9 @@ const NODE_KEY: &[u8] = b"node";
 const CATALOG_KEY: &[u8] = b"catalog";
 /// The fastest, since the engine waits for it.
 const LEVEL: i32 = 1;
+/// So many finished assignments may wait in memory for a save, and more for each member, since a save writes them all.
+const RESTING_ASSIGNMENTS: usize = 8192;
+const RESTING_PER_MEMBER: usize = 32;
 
 pub(super) fn compress(value: &impl serde::Serialize) -> Vec<u8> {
     zstd::bulk::compress(&codec::encode(value), LEVEL).expect("compressing into memory does not fail")
@@ -23,6 +26,12 @@ impl Node {
     /// Whether `pieces` would save or free anything.
     pub fn has_unsaved(&self) -> bool {
         self.unsaved || self.runs.has_resting(&self.known)
+    }
+
+    /// Whether finished runs take so much memory that `pieces` should not wait. It looks only now and then.
+    pub fn is_crowded(&mut self) -> bool {
+        let room = || RESTING_ASSIGNMENTS + RESTING_PER_MEMBER * self.known.members.iter().count();
+        self.runs.count_resting(&self.known).is_some_and(|resting| resting > room())
     }
 
     /// The pieces that have changed, of which an empty one is gone. Runs at rest leave memory, and come back from the shelf when needed.

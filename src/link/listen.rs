@@ -22,8 +22,9 @@ use super::tcp::Tcp;
 use super::{Closing, Connection, settings, tls};
 
 const MAX_QUIC_HANDSHAKES: usize = 1024;
-/// Beyond this many, a dialer must first show that it receives at its address.
-const MAX_UNPROVEN_HANDSHAKES: usize = 64;
+/// Beyond this many, a dialer must first show that it receives at its address, which costs it 1.4 kB. A fleet that
+/// comes back turn by turn stays under it while a handshake takes up to 1.5 s.
+const MAX_UNPROVEN_HANDSHAKES: usize = 512;
 /// Each holds a descriptor, so it counts until it is trusted, and not only until it has shaken hands.
 const MAX_TCP_STRANGERS: usize = 128;
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(120);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use fastcdc::v2020::StreamCDC;
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::model::artifact::{CHUNK_BYTES, Chunks};
 use crate::model::codec;
@@ -33,6 +33,8 @@ pub struct Partial {
     depot: Depot,
     content: Hash,
     file: File,
+    /// Absent: the file is the download's, which outlasts this.
+    draft: Option<TempPath>,
     bytes: u64,
     missing: Vec<(Range<u64>, Hash)>,
 }
@@ -186,6 +188,8 @@ impl Depot {
         file.set_modified(SystemTime::UNIX_EPOCH + STAMP)?;
         file.sync_all()?;
         fs::rename(path, self.path(content, ""))?;
+        // A download that has been overtaken.
+        let _ = fs::remove_file(self.path(content, ".part"));
         [&self.folder, &self.folder.join("..")]
             .into_iter()
             .try_for_each(|folder| File::open(folder)?.sync_all())
@@ -193,19 +197,31 @@ impl Depot {
 
     /// Starts or resumes the artifact with this list, and fills in the chunks that other artifacts have.
     pub fn receive(&self, list: &[u8]) -> io::Result<Partial> {
-        let chunks = Chunks::from_bytes(list).map_err(io::Error::other)?;
-        let content =
-            if self.list(&Hash::of(list)).is_some() { Hash::of(list) } else { self.put_list(list)? };
-        let path = self.path(&content, ".part");
+        fs::create_dir_all(&self.folder)?;
+        let path = self.path(&Hash::of(list), ".part");
         let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
         file.lock()?;
         if !path.exists() {
             return Err(io::Error::other("it has just arrived by another way"));
         }
+        self.begin(list, file, None)
+    }
+
+    /// As `receive`, but in a file of its own, so that it need not wait for a slow download of the same artifact.
+    pub fn receive_apart(&self, list: &[u8]) -> io::Result<Partial> {
+        let (file, path) = self.draft()?.into_parts();
+        self.begin(list, file, Some(path))
+    }
+
+    fn begin(&self, list: &[u8], file: File, draft: Option<TempPath>) -> io::Result<Partial> {
+        let chunks = Chunks::from_bytes(list).map_err(io::Error::other)?;
+        let content =
+            if self.list(&Hash::of(list)).is_some() { Hash::of(list) } else { self.put_list(list)? };
         let mut partial = Partial {
             depot: self.clone(),
             content,
             file,
+            draft,
             bytes: chunks.bytes(),
             missing: chunks.places().collect(),
         };
@@ -224,8 +240,14 @@ impl Depot {
 }
 
 impl Partial {
-    pub fn missing(&self) -> Vec<Range<u64>> {
-        joined(self.missing.iter().map(|(range, _)| range.clone()))
+    /// The first missing chunks that fit in so many bytes, and at least one.
+    pub fn missing(&self, most_bytes: u64) -> Vec<Range<u64>> {
+        let mut bytes = 0;
+        joined(self.missing.iter().map(|(range, _)| range.clone()).take_while(|range| {
+            let first = bytes == 0;
+            bytes += range.end - range.start;
+            first || bytes <= most_bytes
+        }))
     }
 
     pub fn missing_bytes(&self) -> u64 {
@@ -274,7 +296,8 @@ impl Partial {
     /// Nothing may be missing. Returns the artifact's hash.
     pub fn finish(self) -> io::Result<Hash> {
         self.file.set_len(self.bytes)?;
-        self.depot.put_in_place(&self.file, &self.depot.path(&self.content, ".part"), &self.content)?;
+        let download = self.depot.path(&self.content, ".part");
+        self.depot.put_in_place(&self.file, self.draft.as_deref().unwrap_or(&download), &self.content)?;
         Ok(self.content)
     }
 }

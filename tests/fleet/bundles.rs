@@ -1,14 +1,25 @@
 //! A site that is reached only by carrying files.
 
 use std::fs;
+use std::path::PathBuf;
 
-use crate::harness::{NOTE, Node, Sandbox, assert_holds, noise};
+use crate::harness::{NOTE, Node, Output, Sandbox, assert_holds, eventually, noise};
+use crate::relay::Shape;
 
 fn apart(sandbox: &Sandbox) -> (Node, Node) {
     let hub = sandbox.hub();
     let edge = hub.enrol("edge");
     edge.link().cut();
     (hub, edge.started())
+}
+
+fn carry(from: &Node, to: &Node, options: &str) -> Output {
+    from.ok(&format!("bundle export --for {} stick {options}", to.name));
+    to.run("bundle import stick")
+}
+
+fn artifact_files(node: &Node) -> Vec<PathBuf> {
+    fs::read_dir(node.data.join("artifacts")).into_iter().flatten().map(|it| it.unwrap().path()).collect()
 }
 
 #[test]
@@ -89,10 +100,6 @@ fn a_bundle_that_is_cut_altered_or_for_another_is_refused_and_changes_nothing() 
 fn a_site_that_has_lost_its_data_is_told_how_to_get_it_back() {
     let sandbox = Sandbox::new();
     let (hub, mut edge) = apart(&sandbox);
-    let carry = |from: &Node, to: &Node, options| {
-        from.ok(&format!("bundle export --for {} stick {options}", to.name));
-        to.run("bundle import stick")
-    };
     hub.apply(&format!("{{kind: task, name: t, run: {NOTE}}}"));
     let first = hub.submit("t --target edge");
     carry(&hub, &edge, "").exits(0);
@@ -103,9 +110,49 @@ fn a_site_that_has_lost_its_data_is_told_how_to_get_it_back() {
     fs::remove_dir_all(edge.data.join("journal")).unwrap();
     outstation::store::create(&edge.data).unwrap();
     edge.start();
+    carry(&hub, &edge, "").fails(1, "--all");
     let second = hub.submit("t --target edge");
     carry(&hub, &edge, "").fails(1, "--all");
     carry(&hub, &edge, "--all").exits(0);
     assert_eq!([edge.wait(&first), edge.wait(&second)], ["completed"; 2]);
     assert_eq!(sandbox.ran(), ["t"; 2]);
+}
+
+#[test]
+fn a_bundle_overtakes_a_slow_download_of_its_artifact() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let edge = hub.enrol("edge");
+    edge.link().set(Shape { bits_per_second: Some(200_000), ..Shape::default() });
+    let edge = edge.started();
+    sandbox.write("firmware", noise(1, 4_000_000));
+    hub.ok("artifact push fw:1 firmware");
+    hub.apply("{kind: task, name: flash, run: cp $OUTSTATION_ARTIFACT_FW $TMPDIR/got, artifacts: [fw:1]}");
+    let run = hub.submit("flash --target edge");
+    let downloading = || artifact_files(&edge).iter().any(|path| path.extension() == Some("part".as_ref()));
+    eventually("the download begins", downloading);
+    hub.ok("bundle export --for edge stick");
+    assert_eq!(edge.json("bundle import stick")["artifacts"], 1);
+    assert_eq!(edge.wait(&run), "completed");
+    sandbox.assert_same("got", "firmware");
+    assert!(!downloading());
+}
+
+#[test]
+fn an_artifact_whose_earlier_version_is_gone_is_not_passed_over_in_silence() {
+    let sandbox = Sandbox::new();
+    let (hub, edge) = apart(&sandbox);
+    let mut firmware = noise(1, 1_000_000);
+    sandbox.write("firmware", &firmware);
+    hub.ok("artifact push fw:1 firmware");
+    carry(&hub, &edge, "--artifact fw:1").exits(0);
+    carry(&edge, &hub, "").exits(0);
+    artifact_files(&edge).into_iter().for_each(|path| fs::remove_file(path).unwrap());
+    firmware[0] ^= 1;
+    sandbox.write("firmware", &firmware);
+    hub.ok("artifact push fw:2 firmware");
+    carry(&hub, &edge, "--artifact fw:2").fails(1, "--all");
+    carry(&hub, &edge, "--artifact fw:2 --all").exits(0);
+    edge.ok("artifact get fw:2 got");
+    sandbox.assert_same("got", "firmware");
 }

@@ -18,8 +18,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 
-use crate::harness::{NOTE, Node, Sandbox, assert_holds, becomes, eventually};
-use crate::relay::Relay;
+use crate::harness::{NOTE, Node, Sandbox, assert_holds, becomes, eventually, noise};
+use crate::relay::{Relay, Shape};
 
 fn configure(edge: &Node, settings: &str) {
     let text = format!("[[uplink]]\naddress = '{}'\n{settings}", edge.link().addr());
@@ -159,6 +159,23 @@ fn a_budget_is_kept_through_a_kill_and_renewed_with_its_period() {
     becomes(|| uplink(&edge, "state"), "spent");
     let before = edge.link().bytes();
     eventually("it dials in the next period", || edge.link().bytes() > before + 5000);
+}
+
+#[test]
+fn artifacts_on_a_fast_link_leave_the_end_of_a_budget_to_orders() {
+    let sandbox = Sandbox::new();
+    let (hub, edge) = pair(&sandbox, "budget = '2 MB'");
+    for seed in [1, 2] {
+        sandbox.write("image", noise(seed, 3_000_000));
+        hub.ok(&format!("artifact push image{seed}:1 image"));
+    }
+    hub.apply("{kind: task, name: use, run: exit 0, artifacts: [image1:1, image2:1]}");
+    edge.sync();
+    edge.link().set(Shape { delay: Duration::from_millis(10), ..Shape::default() });
+    hub.submit("use --target edge");
+    eventually("artifacts stop", || uplink(&edge, "allowance") != "everything");
+    assert_eq!(hub.wait(&hub.submit("note --target edge")), "completed");
+    assert_eq!(uplink(&edge, "allowance"), "no_artifacts");
 }
 
 const SITES: usize = 1000;

@@ -69,7 +69,7 @@ impl Fleet {
                 Message::Frame(_) => unreachable!("a bundle holds no frames"),
             }
         }
-        self.tell(recipient, |node| node.handle_bundle_end(&sender, word, cleared));
+        self.tell(recipient, |node| _ = node.handle_bundle_end(&sender, word, cleared));
     }
 
     /// Returns what it carried.

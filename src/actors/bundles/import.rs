@@ -30,6 +30,8 @@ struct Import<'a> {
     spans: Vec<Verified>,
     /// Something was not taken.
     incomplete: bool,
+    /// An artifact left out chunks that this node no longer has.
+    baseless: bool,
     gathered: Vec<u8>,
     artifact: Option<Partial>,
     log: Option<NamedTempFile>,
@@ -62,8 +64,8 @@ pub fn import(shared: &Shared, file: &File) -> anyhow::Result<views::Bundle> {
         bytes: file.metadata()?.len(),
         ..views::Bundle::new(&sender, &shared.identity.grant)
     };
-    let (spans, incomplete, gathered, artifact, log) = Default::default();
-    let mut import = Import { shared, sender, report, spans, incomplete, gathered, artifact, log };
+    let (spans, incomplete, baseless, gathered, artifact, log) = Default::default();
+    let mut import = Import { shared, sender, report, spans, incomplete, baseless, gathered, artifact, log };
     let (mut unsealer, mut word) = (open(shared, file)?, Word::default());
     while let Some(parcel) = unsealer.next()? {
         if import.spans.len() == SPANS_AT_ONCE || !matches!(parcel, Parcel::Records(_)) {
@@ -81,18 +83,22 @@ pub fn import(shared: &Shared, file: &File) -> anyhow::Result<views::Bundle> {
             Parcel::Cleared(cleared) => {
                 let (word, cleared) =
                     (std::mem::take(&mut word), if import.incomplete { Vec::new() } else { cleared });
-                import.call(|node, sender| node.handle_bundle_end(sender, word, cleared))?;
+                import.incomplete |=
+                    !import.call(|node, sender| node.handle_bundle_end(sender, word, cleared))?;
             }
             Parcel::Seal(_) => {}
         }
     }
-    if import.incomplete {
-        let refusal = Refusal::new(
-            "some of the bundle does not follow what this node holds, so none of its orders will start",
-        );
-        return Err(refusal.hint(format!("export another at {} with --all", import.sender.seat.name)).into());
-    }
-    Ok(import.report)
+    let shortfall = if import.incomplete {
+        "some of the bundle does not follow what this node holds, so none of its orders will start"
+    } else if import.baseless {
+        "an artifact in the bundle builds on a version that this node no longer has, so its runs will wait"
+    } else {
+        return Ok(import.report);
+    };
+    Err(Refusal::new(shortfall)
+        .hint(format!("export another at {} with --all", import.sender.seat.name))
+        .into())
 }
 
 impl Import<'_> {
@@ -136,7 +142,8 @@ impl Import<'_> {
         } else if self.call(move |node, sender| {
             !node.holds(item) && node.known().blobs.readable_by(&hash, &sender.seat)
         })? {
-            self.artifact = Some(self.shared.depot.receive(&bytes).context("cannot store an artifact")?);
+            self.artifact =
+                Some(self.shared.depot.receive_apart(&bytes).context("cannot store an artifact")?);
         }
         Ok(())
     }
@@ -146,11 +153,12 @@ impl Import<'_> {
         partial.write(piece.offset, &unpack(&piece.packed)?)?;
         if let Some(mut partial) = self.artifact.take_if(|_| piece.last) {
             partial.verify();
-            // Chunks are missing if the version that they were to come from is gone. The next bundle brings them.
             if partial.missing_bytes() == 0 {
                 let content = partial.finish()?;
                 self.call(move |node, _| node.handle_artifact(content))?;
                 self.report.artifacts += 1;
+            } else {
+                self.baseless = true;
             }
         }
         Ok(())

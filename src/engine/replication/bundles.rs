@@ -80,9 +80,13 @@ impl Node {
         let mut sent: BTreeSet<Hash> = BTreeSet::new();
         for label in artifacts {
             let content = known.artifact(label, &known.me.seat.scope())?.content;
-            if !known.artifacts.holds(&content) || !may_have(&content) {
+            if !may_have(&content) {
                 let refusal =
-                    Refusal::new(format!("this node has no copy of `{label}` that it may send there"));
+                    Refusal::new(format!("`{label}` is another site's, so that node may not have it"));
+                return Err(refusal.hint("push it at a hub to give it to the whole fleet"));
+            }
+            if !known.artifacts.holds(&content) {
+                let refusal = Refusal::new(format!("this node has no copy of `{label}`"));
                 return Err(refusal.hint("`outstation artifact get` fetches one"));
             }
             sent.insert(content);
@@ -128,8 +132,15 @@ impl Node {
     }
 
     /// `cleared` is empty if anything in the bundle was not taken, since that may have been a cancel.
-    pub fn handle_bundle_end(&mut self, sender: &Grant, mut word: Word, cleared: Vec<Holding>) {
-        self.take_cleared(&sender.seat, cleared);
+    /// False if this node has lost records that the sender left out. Those may say that an order has been carried out.
+    pub fn handle_bundle_end(&mut self, sender: &Grant, mut word: Word, cleared: Vec<Holding>) -> bool {
+        let caught_up = word.heads.iter().all(|Holding { stream, positions }| {
+            let stream = self.known.streams.get(stream);
+            positions.iter().all(|head| stream.is_some_and(|it| it.reach(head.incarnation) >= head.count))
+        });
+        if caught_up {
+            self.take_cleared(&sender.seat, cleared);
+        }
         self.known.members.note_heard(&sender.key, self.known.now.wall);
         word.heads.sort_by(|a, b| a.stream.cmp(&b.stream));
         let lacks = self.known.streams.readable_by(&sender.seat).into_iter().map(|(id, stream)| {
@@ -141,5 +152,6 @@ impl Node {
         if self.peers.words.get(&sender.key) != Some(&word) {
             self.note(Note::Word { key: sender.key, word });
         }
+        caught_up
     }
 }

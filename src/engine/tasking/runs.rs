@@ -25,6 +25,10 @@ use crate::model::work::Action;
 
 /// A summary names the targets of a run that has no more than this.
 const TARGETS_IN_SUMMARY: usize = 8;
+/// The runs at rest are counted after so many records.
+const RECORDS_PER_COUNT: usize = 4096;
+/// What a run takes in memory besides its assignments, in assignments.
+const RUN_WEIGHT: usize = 16;
 
 /// An answer to an approval that this node gave, and the owner did not take.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -86,6 +90,8 @@ pub struct Runs {
     reconsider_all: bool,
     new_member: bool,
     pub(super) rank: u64,
+    /// Records folded since the runs at rest were last counted.
+    uncounted: usize,
 }
 
 fn key(id: RunId) -> Vec<u8> {
@@ -176,6 +182,7 @@ impl Runs {
             let run = self.load(id, known);
             let changed = run.facts.fold(record, source, known);
             run.note(changed);
+            self.uncounted += 1;
         }
     }
 
@@ -284,6 +291,15 @@ impl Runs {
 
     pub(in crate::engine) fn has_resting(&self, known: &Known) -> bool {
         self.loaded().any(|run| run.is_at_rest(known))
+    }
+
+    /// The assignments that `pieces` would take out of memory, if enough has happened to count them again.
+    pub(in crate::engine) fn count_resting(&mut self, known: &Known) -> Option<usize> {
+        (self.uncounted >= RECORDS_PER_COUNT).then(|| {
+            self.uncounted = 0;
+            let resting = self.loaded().filter(|run| run.is_at_rest(known));
+            resting.map(|run| RUN_WEIGHT + run.live.as_ref().map_or(0, |live| live.states.len())).sum()
+        })
     }
 
     pub(in crate::engine) fn pieces(&mut self, known: &Known) -> Vec<(Vec<u8>, Bytes)> {

@@ -127,6 +127,39 @@ fn a_node_that_is_restored_to_the_middle_of_a_pruned_run_does_not_go_on_with_it(
 }
 
 #[test]
+fn a_bundle_repeats_no_step_at_a_node_that_has_lost_what_the_bundle_leaves_out() {
+    let mut fleet = pruning(fleet(WORK));
+    fleet.isolate("a");
+    let backup = fleet.machine("a").disk.clone();
+    let asks = fleet.run("hub", "asks", &["a"]);
+    work(&mut fleet, "hub", 30);
+    fleet.carry("hub", "a");
+    fleet.carry("a", "hub");
+    fleet.pass("10h");
+    fleet.power_off(1);
+    fleet.machine("a").disk = backup;
+    fleet.start(1);
+    // The floor hides the gap in the orders, and the hub believes that the node has its own reports.
+    fleet.carry("hub", "a");
+    assert_eq!(fleet.launches.len(), 31);
+    fleet.carry("a", "hub");
+    fleet.carry("hub", "a");
+    assert_eq!((fleet.state("a", asks, "b@a"), fleet.launches.len()), (State::AwaitingApproval, 31));
+}
+
+#[test]
+fn finished_runs_call_for_a_save_before_they_fill_memory() {
+    let steps: Vec<_> = (0..50).map(|step| format!("{{name: s{step}, run: ok}}")).collect();
+    let mut fleet = Fleet::with_edges(&[]);
+    fleet.apply("hub", &format!("{{kind: workflow, name: wide, steps: [{}]}}", steps.join(", ")));
+    let crowded_after = (1..=200).find(|_| {
+        fleet.run("hub", "wide", &["hub"]);
+        fleet.at("hub", |hub| hub.is_crowded())
+    });
+    assert!(crowded_after > Some(100), "{crowded_after:?}");
+}
+
+#[test]
 fn a_retry_at_the_site_outlasts_the_pruning_of_its_run() {
     let mut fleet = pruning(fleet(WORK));
     let asks = fleet.run("hub", "asks", &["a"]);
