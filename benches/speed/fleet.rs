@@ -1,5 +1,6 @@
 //! One hub and many sites, each a real agent on a real connection, that come back with finished work.
 
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use outstation::home::Home;
@@ -22,7 +23,7 @@ pub fn measure() {
     for sites in [1, 1000] {
         let (mut hub, address) = Node::hub();
         let relays: Vec<Relay> = (0..sites).step_by(SAMPLE).map(|_| Relay::start(address)).collect();
-        let through = |site| if site % SAMPLE == 0 { relays[site / SAMPLE].addr() } else { address };
+        let through = |site: usize| if site % SAMPLE == 0 { relays[site / SAMPLE].addr() } else { address };
         let mut edges: Vec<Node> =
             (0..sites).map(|site| hub.enrol(&format!("edge-{site}"), through(site))).collect();
         hub.apply(&Graph::chain(STEPS).manifest("work"));
@@ -33,9 +34,12 @@ pub fn measure() {
             history::pretend(&Home::new(edge.data()), "work", RUNS);
         }
         hub.stop();
+        // Or one of the edges may be given the hub's port to dial from.
+        let port = UdpSocket::bind(address).unwrap();
         for edge in &mut edges {
             edge.start();
         }
+        drop(port);
         relays.iter().for_each(Relay::reset_count);
         let took =
             hub.start() + wait_until(Duration::from_millis(500), || hub.completed_runs() == sites * RUNS);
