@@ -23,7 +23,8 @@ pub fn measure() {
     for sites in [1, 1000] {
         let (mut hub, address) = Node::hub();
         let relays: Vec<Relay> = (0..sites).step_by(SAMPLE).map(|_| Relay::start(address)).collect();
-        let through = |site: usize| if site % SAMPLE == 0 { relays[site / SAMPLE].addr() } else { address };
+        let through =
+            |site: usize| if site.is_multiple_of(SAMPLE) { relays[site / SAMPLE].addr() } else { address };
         let mut edges: Vec<Node> =
             (0..sites).map(|site| hub.enrol(&format!("edge-{site}"), through(site))).collect();
         hub.apply(&Graph::chain(STEPS).manifest("work"));
