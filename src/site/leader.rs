@@ -213,7 +213,14 @@ impl Group {
         let this = Rc::clone(self);
         let commit = tokio::task::spawn_local(async move {
             let command = Command::Lease { name: name.clone(), change: change.clone(), term };
-            raft.client_write(Data(command)).await.ok()?.data.ok()?;
+            // A leader that has not heard a majority just now refuses to write. Twice does no harm, as nobody is told before.
+            while !raft.client_write(Data(command.clone())).await.is_ok_and(|written| written.data.is_ok()) {
+                this.leader
+                    .borrow()
+                    .as_ref()
+                    .filter(|(seat, now)| seat.key == this.me.key && *now == term)?;
+                tokio::time::sleep(RETRY_PAUSE).await;
+            }
             let now = this.disk.host.now().steady;
             this.with_ledger(term, |ledger| ledger.settle(&name, &change, &this.state.borrow().leases, now))
         });
