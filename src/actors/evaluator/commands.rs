@@ -1,0 +1,71 @@
+//! Admin messages: those that the engine answers, and those that need the evaluator's links or its randomness.
+
+use super::Evaluator;
+use crate::admin::messages::{self as m, Answer, Message as _, Mishap, Request};
+use crate::admin::{Response, respond};
+use crate::engine::Refusal;
+use crate::model::token::Token;
+use tokio::sync::oneshot;
+
+impl Evaluator {
+    fn invite(&mut self, m::Invite { seat, valid_for }: m::Invite) -> Answer {
+        let addresses = self.setup.settings.addresses.clone();
+        if addresses.is_empty() && self.node.known().me.seat.is_hub() {
+            let refusal = Refusal::new("this hub does not listen, so no node could reach it to join");
+            return Err(
+                refusal.hint("set `listen = \"0.0.0.0:7400\"` in its node.toml, and restart the agent")
+            );
+        }
+        let mut secret = [0; 16];
+        getrandom::fill(&mut secret).map_err(|error| Refusal::new(error.to_string()))?;
+        self.node.handle_invite(&secret, seat, valid_for)?;
+        Ok(m::Invite::reply(
+            Token { fleet: self.setup.fleet, issuer: self.node.known().me.key, secret, addresses }
+                .to_string(),
+        ))
+    }
+
+    fn sync(&mut self, m::Sync { peer, patience }: m::Sync, to: oneshot::Sender<Answer>) {
+        let known = self.node.known();
+        let names = || {
+            known
+                .members
+                .iter()
+                .map(|member| member.grant.seat.name.as_str())
+                .chain(self.contacts.values().map(|it| it.0.as_str()))
+        };
+        if let Some(peer) = peer
+            .as_ref()
+            .filter(|peer| **peer == known.me.seat.name || !names().any(|name| name == peer.as_str()))
+        {
+            let others = names().filter(|name| *name != known.me.seat.name.as_str());
+            let refusal = Refusal::unknown("peer", peer.as_str(), others, "`outstation nodes` lists them");
+            return self.reply(to, Err(refusal));
+        }
+        let alone = names().count() == 1 && known.me.seat.is_hub();
+        self.syncs.begin(peer, patience, alone, known.now.steady, to);
+        for (id, link) in &self.links {
+            self.syncs.offer(*id, &link.grant.seat.name, &mut self.node);
+        }
+    }
+
+    pub(super) fn admin(&mut self, request: Request, to: oneshot::Sender<Answer>) {
+        let answer = match respond(&mut self.node, &self.contacts, request) {
+            Err(refusal) => Err(refusal),
+            Ok(Response::Now(reply)) => Ok(reply),
+            Ok(Response::Later(awaited)) => return self.awaited.push((awaited, to)),
+            Ok(Response::Driver(Request::Sync(sync))) => return self.sync(sync, to),
+            Ok(Response::Driver(Request::Invite(invite))) => self.invite(invite),
+            Ok(Response::Driver(Request::Provoke(m::Provoke { mishap }))) if self.setup.provokable => {
+                match mishap {
+                    Mishap::Panic => panic!("a test asked for it"),
+                    Mishap::Hang => loop {
+                        std::thread::park();
+                    },
+                }
+            }
+            Ok(Response::Driver(_)) => Err(Refusal::new("this agent does not do that")),
+        };
+        self.reply(to, answer);
+    }
+}
