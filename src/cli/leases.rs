@@ -202,6 +202,7 @@ fn exec(session: &mut Session, name: &Name, bid: Bid, deadline: Deadline, comman
         .arg("guard")
         .env(guard::VARIABLE, orders.context("cannot start a guard")?)
         .env("OUTSTATION_FENCE", or_dash(fence));
+    guard::adopt_orphans().context("cannot start a guard")?;
     let mut child = child.spawn().context("cannot start a guard")?;
     std::thread::spawn(move || ended.send(Event::Ended(child.wait())));
 
@@ -228,16 +229,14 @@ fn exec(session: &mut Session, name: &Name, bid: Bid, deadline: Deadline, comman
             Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
         }
     };
-    // A guard that was itself killed may have left processes, so then the lease is left to run out.
-    if status.code().is_some() {
-        let _ = session.ask_until(
-            message(Op::Release { id: bid.id, fence, successor: None }),
-            Deadline::after(Some(bid.ttl)),
-            "",
-        );
-    }
+    guard::kill_orphans();
+    let release = Op::Release { id: bid.id, fence, successor: None };
+    let _ = session.ask_until(message(release), Deadline::after(Some(bid.ttl)), "");
     match status.code() {
         Some(0) => Ok(()),
-        code => Err(Failure::Status(code.map_or(1, |code| code as u8))),
+        Some(code) => Err(Failure::Status(code as u8)),
+        None => {
+            Err(Failure::Refused(Refusal::new("the command's guard was killed, and so the command was too")))
+        }
     }
 }

@@ -15,8 +15,19 @@ use crate::model::time::Period;
 
 /// What all the commands of one definition share.
 pub const SETTING: &[&str] = &["files", "env", "dir", "artifacts"];
-pub const SERVICE_FIELDS: &[&str] =
-    &["site", "run", "command", "start", "stop", "stop_timeout", "lease", "check", "select", "prefer"];
+pub const SERVICE_FIELDS: &[&str] = &[
+    "site",
+    "run",
+    "command",
+    "start",
+    "start_timeout",
+    "stop",
+    "stop_timeout",
+    "lease",
+    "check",
+    "select",
+    "prefer",
+];
 pub const CLIENT_FIELDS: &[&str] = &["service", "attach", "detach", "check", "forward", "select", "timeout"];
 
 const LEASE: Shape = Shape { what: "a service's lease", fields: &[&["ttl"]], unsupported: &[] };
@@ -39,6 +50,7 @@ pub fn service(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span
     let mut service = Service {
         site: fields.get("site", value::name),
         start: working.script(fields, "start", &job),
+        start_timeout: fields.get("start_timeout", value::period),
         stop: working.script(fields, "stop", &job),
         stop_timeout: fields.get("stop_timeout", value::period),
         ttl: fields.nested("lease", &LEASE).and_then(|lease| lease.get("ttl", ttl)),

@@ -42,6 +42,7 @@ pub struct Job {
 pub struct Guard {
     /// It must succeed before the command starts. The command may then be empty.
     pub start: Vec<String>,
+    pub start_timeout: Period,
     /// It runs last, however the rest ended.
     pub stop: Vec<String>,
     pub stop_timeout: Period,

@@ -16,6 +16,7 @@ sparse! {
         /// Its process, if it has one; and the files, environment and folder of all its commands.
         job: Task,
         start: Option<String>,
+        start_timeout: Option<Period>,
         stop: Option<String>,
         stop_timeout: Option<Period>,
         ttl: Option<Period>,
@@ -28,6 +29,10 @@ sparse! {
 impl Service {
     pub fn ttl(&self) -> Period {
         self.ttl.unwrap_or(Period(1200))
+    }
+
+    pub fn start_timeout(&self) -> Period {
+        self.start_timeout.unwrap_or(Period::minutes(1))
     }
 
     /// How long `stop` may take, which a takeover waits out.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::id::{Hash, PublicKey};
 use super::name::Name;
+use super::time::WallTime;
 
 /// Rises with each grant of a lease: the group's epoch above the log index, below 2^53.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,6 +16,13 @@ pub struct Fence(pub u64);
 impl Fence {
     const INDEX_BITS: u32 = 40;
     pub const LAST_EPOCH: u16 = (1 << (53 - Self::INDEX_BITS)) - 1;
+
+    /// An index beyond those that a lost part of the log can have reached: 1,024 for each second since 2026, and in
+    /// any case well past `last`.
+    pub fn index_beyond(last: u64, now: WallTime) -> u64 {
+        let by_clock = (now.since(WallTime(1_767_225_600_000)).0 / 1000) << 10;
+        by_clock.min((1 << Self::INDEX_BITS) - (1 << 34)).max(last + (1 << 20))
+    }
 
     pub fn new(epoch: u16, index: u64) -> Self {
         Self(u64::from(epoch) << Self::INDEX_BITS | index)
@@ -32,6 +40,8 @@ impl fmt::Display for Fence {
 pub struct GroupId {
     /// Counts the recoveries.
     pub epoch: u16,
+    /// Of two recoveries that knew nothing of each other, the later has the higher fences.
+    pub at: WallTime,
     pub founder: PublicKey,
 }
 

@@ -14,12 +14,12 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{
-    Pid, PidfdFlags, Signal, WaitOptions, WaitStatus, getpid, getppid, pidfd_open, set_child_subreaper,
-    set_parent_process_death_signal, wait,
+    Pid, PidfdFlags, Signal, WaitOptions, WaitStatus, getpid, getppid, kill_process, kill_process_group,
+    pidfd_open, set_child_subreaper, set_parent_process_death_signal, wait,
 };
 use serde::{Deserialize, Serialize};
 
-use super::process::{Status, with_descendants};
+use super::process::{Process, Status, parse_pid, with_descendants};
 use super::server::wakers::{Signals, Timer};
 use super::socket::with_short_path;
 use super::system::since_boot;
@@ -92,26 +92,55 @@ fn spawn(words: &[String]) -> anyhow::Result<Option<Pid>> {
             Ok(set_parent_process_death_signal(Some(Signal::KILL))?)
         });
     }
+    // A group can be killed at one stroke, but only the foreground one can read a terminal.
+    if !io::IsTerminal::is_terminal(&io::stdin()) {
+        command.process_group(0);
+    }
     let child = command.args(arguments).env_remove(VARIABLE).spawn();
     Ok(Some(Pid::from_child(&child.with_context(|| format!("cannot start `{program}`"))?)))
 }
 
-/// On a machine that is short of memory, processors or disk time, the kill must still be on time. Both steps need
-/// privileges, and without them a rehearsal now and then keeps the kill's code in memory.
+/// The kill must be on time after Ctrl-Z, and on a machine that is short of memory, processors or disk time. The last
+/// two calls need privileges, and without them a rehearsal now and then keeps the kill's code in memory.
 fn become_prompt() {
-    // SAFETY: these only change how this process is paged and scheduled. Its children inherit neither.
+    // SAFETY: these only change how this process is signalled, paged and scheduled, and `spawn` passes none of it on.
     unsafe {
+        let mut stops = std::mem::zeroed();
+        for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+            libc::sigaddset(&raw mut stops, signal);
+        }
+        libc::sigprocmask(libc::SIG_BLOCK, &raw const stops, std::ptr::null_mut());
         libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE | libc::MCL_ONFAULT);
         let lowest = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
         libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &raw const lowest);
     }
 }
 
-/// With no signal, it only goes through the motions.
+/// Kills this process's children, with the groups that they lead. Only it can reap them, so their ids are safe to
+/// use, and nothing here waits for another process. With `really` false, it only goes through the motions.
 #[inline(never)]
-fn signal_tree(signals: &[Signal]) {
-    for process in with_descendants(Status::of(getpid()).map(|own| own.process)).into_iter().skip(1) {
-        let _ = process.signal(signals);
+fn kill_children(really: bool) {
+    let own = getpid();
+    let children = std::fs::read_to_string(format!("/proc/{own}/task/{own}/children")).unwrap_or_default();
+    for child in children.split_whitespace().filter_map(parse_pid).filter(|_| really) {
+        let _ = (kill_process_group(child, Signal::KILL), kill_process(child, Signal::KILL));
+    }
+}
+
+fn descendants() -> impl Iterator<Item = Process> {
+    with_descendants(Status::of(getpid()).map(|own| own.process)).into_iter().skip(1)
+}
+
+/// For a guard's parent that is no runner: what the guard leaves, should it be killed, stays within reach.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+/// Returns when all of that is dead.
+pub fn kill_orphans() {
+    while wait(WaitOptions::NOHANG).is_ok() {
+        descendants().for_each(|process| drop(process.kill()));
+        std::thread::sleep(KILL_GLANCE);
     }
 }
 
@@ -119,7 +148,7 @@ impl Watch {
     fn new(orders: &Orders) -> anyhow::Result<Self> {
         become_prompt();
         let signals = Signals::catch()?;
-        set_child_subreaper(Some(getpid()))?;
+        adopt_orphans()?;
         let parent =
             getppid().filter(|pid| pid.as_raw_pid() == orders.parent).context("its parent is dead")?;
         let parent = pidfd_open(parent, PidfdFlags::empty())?;
@@ -189,7 +218,7 @@ impl Watch {
         loop {
             let now = self.turn(self.deadline.min(limit))?;
             if now >= rehearsal && now < self.deadline {
-                signal_tree(&[]);
+                kill_children(false);
                 rehearsal = now + REHEARSAL_PACE;
             }
             let exited = self
@@ -213,10 +242,15 @@ impl Watch {
     fn serve(&mut self, orders: &Orders) -> anyhow::Result<Event> {
         let ends = |event| matches!(event, Event::Exited(_) | Event::Told);
         if let Some(start) = spawn(&orders.guard.start)? {
-            match self.until(Some(start), Duration::MAX, ends)? {
+            let limit = since_boot() + orders.guard.start_timeout.into();
+            match self.until(Some(start), limit, |event| ends(event) || matches!(event, Event::Late))? {
                 Event::Exited(status) if status.exit_status() == Some(0) => {}
+                Event::Late => bail!("`start` did not end within {}", orders.guard.start_timeout),
                 event => return Ok(event),
             }
+        }
+        if self.orphaned || since_boot() >= self.deadline {
+            return Ok(Event::Lost);
         }
         Ok(self.until(spawn(&orders.command)?, Duration::MAX, ends)?)
     }
@@ -225,13 +259,18 @@ impl Watch {
     fn end_tree(&mut self, grace: Period) -> io::Result<()> {
         self.reap();
         if !self.childless && grace > Period(0) {
-            signal_tree(&[Signal::TERM, Signal::CONT]);
+            descendants().for_each(|process| drop(process.terminate()));
             self.until(None, since_boot() + grace.into(), |event| {
                 matches!(event, Event::Empty | Event::Late)
             })?;
         }
+        let walk_at = since_boot() + KILL_GLANCE;
         while !self.childless {
-            signal_tree(&[Signal::KILL]);
+            kill_children(true);
+            // Looking at a process may wait for it, so that is only for what is below one that is slow to die.
+            if since_boot() >= walk_at {
+                descendants().for_each(|process| drop(process.kill()));
+            }
             self.turn(since_boot() + KILL_GLANCE)?;
         }
         Ok(())

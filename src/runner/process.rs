@@ -83,7 +83,7 @@ impl Process {
         Ok(ready > 0)
     }
 
-    pub(super) fn signal(self, signals: &[Signal]) -> io::Result<()> {
+    fn signal(self, signals: &[Signal]) -> io::Result<()> {
         let Some(handle) = self.open()? else { return Ok(()) };
         match signals.iter().try_for_each(|signal| pidfd_send_signal(&handle, *signal)) {
             Ok(()) | Err(Errno::SRCH) => Ok(()),

@@ -25,6 +25,8 @@ pub struct Image {
     pub imprint: Imprint,
     /// It took this id because it had forgotten what it promised under another.
     pub rejoined: bool,
+    /// It is the only voter, and may be an old copy.
+    pub must_leap: bool,
     /// What a founder is to carry over from the group before.
     pub heritage: Option<SiteState>,
     pub snapshot: Option<(SnapshotMetaOf<Types>, SiteState)>,

@@ -14,7 +14,7 @@ use crate::engine::site::{Outcome, SiteState};
 use crate::model::site::Fence;
 
 pub fn apply(state: &mut SiteState, epoch: u16, entry: EntryOf<Types>) -> Outcome {
-    state.position = Fence::new(epoch, entry.log_id.index);
+    state.position = Fence::new(epoch, entry.log_id.index + state.leap);
     match entry.payload {
         EntryPayload::Normal(command) => return state.apply(command.0, entry.log_id.leader_id.term),
         EntryPayload::Membership(membership) => {

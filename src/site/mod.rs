@@ -226,7 +226,9 @@ impl Group {
                 self.set_back.send_replace(true);
                 return Ok(());
             }
-            self.disk.rewrite(|image| image.imprint = self.imprint).await?;
+            // With no other voter, nobody can say what it has forgotten.
+            let alone = matches!(&self.disk.image.borrow().voters()[..], [only] if only.key == self.me.key);
+            self.disk.rewrite(|image| (image.imprint, image.must_leap) = (self.imprint, alone)).await?;
         }
         let (id, machine) =
             (self.disk.image.borrow().id, Machine::new(self.disk.clone(), self.state.clone()));
@@ -257,12 +259,18 @@ impl Group {
             }
             raft.initialize(BTreeMap::from([(id, self.me.clone())])).await?;
         }
-        let heritage = self.disk.image.borrow().heritage.clone();
-        if let Some(heritage) = heritage.filter(|_| !rejoined) {
+        let Image { group, heritage, must_leap, .. } = self.disk.image.borrow().clone();
+        let heritage = heritage.filter(|_| !rejoined);
+        if heritage.is_some() || must_leap {
             self.recovered.set(true);
-            raft.wait(None).state(ServerState::Leader, "the founder leads").await?;
-            raft.client_write(Data(Command::Inherit(Box::new(heritage)))).await?;
-            self.disk.rewrite(|image| image.heritage = None).await?;
+            raft.wait(None).state(ServerState::Leader, "the only voter leads").await?;
+            let at = group.filter(|_| !must_leap).map_or(self.disk.host.now().wall, |group| group.at);
+            for command in
+                heritage.map(|it| Command::Inherit(Box::new(it))).into_iter().chain([Command::Leap(at)])
+            {
+                raft.client_write(Data(command)).await?;
+            }
+            self.disk.rewrite(|image| (image.heritage, image.must_leap) = (None, false)).await?;
         }
         Ok(())
     }

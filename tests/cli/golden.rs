@@ -130,7 +130,10 @@ fn records() -> Vec<Record> {
             signal: Signal::FAILED,
             outputs: vec![StepOutputs { ordinal: 4, step: 5, target: name(), values: values() }],
         }),
-        Record::Founding(Founding { group: GroupId { epoch: 1, founder: KEY }, without: vec![name()] }),
+        Record::Founding(Founding {
+            group: GroupId { epoch: 1, at: WallTime(2), founder: KEY },
+            without: vec![name()],
+        }),
         Record::Bulletin(Bulletin { topic: Topic::Service(name()), version: (Fence(1), 2), json: BYTES }),
         Record::Stance(Stance { run: RUN, serial: 2, cancelled: true }),
         Record::Progress(Progress { run: RUN, ordinal: 9, status }),

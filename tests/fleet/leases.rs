@@ -77,3 +77,46 @@ fn a_file_may_name_a_lease() {
     sandbox.write("w.yaml", format!("{{kind: workflow, name: w, steps: [{}, {}]}}", step("a"), step("b")));
     sandbox.run("run w.yaml").exits(0);
 }
+
+#[test]
+fn fences_rise_past_a_restore_of_the_only_voter() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.hub();
+    let fence = |hub: &crate::harness::Node| {
+        hub.ok("lease exec disk --ttl 1s -- printenv OUTSTATION_FENCE").parse::<u64>().unwrap()
+    };
+    fence(&hub);
+    hub.stop();
+    assert!(
+        std::process::Command::new("cp")
+            .args(["-a", "hub", "copy"])
+            .current_dir(sandbox.root())
+            .status()
+            .unwrap()
+            .success()
+    );
+    hub.start();
+    let last = [(); 3].map(|()| fence(&hub))[2];
+    hub.stop();
+    hub.data = sandbox.path("copy");
+    hub.start();
+    assert!(fence(&hub) > last);
+}
+
+#[test]
+fn exec_ends_its_command_if_the_guard_is_killed_and_ctrl_z_does_not_stop_the_guard() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let held = "lease exec disk -- sh -c 'setsid sleep 1000 & echo $! >> $TMPDIR/pids; wait'";
+    let mut first = hub.spawn(held);
+    let process = sandbox.pids("pids", 1)[0];
+    first.process().children()[0].signal(Signal::KILL);
+    first.finish().fails(1, "guard was killed");
+    assert!(!process.is_alive());
+
+    let second = hub.spawn(held);
+    let process = sandbox.pids("pids", 2)[1];
+    second.process().children()[0].signal(Signal::TSTP);
+    second.process().freeze();
+    eventually("the command has ended", || !process.is_alive());
+}

@@ -77,6 +77,14 @@ fn a_failing_check_and_a_crash_loop_hand_the_lease_on() {
 }
 
 #[test]
+fn a_start_that_hangs_does_not_keep_the_lease() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    hub.apply("{kind: service, name: share, start: sleep 1000, start_timeout: 50ms, stop: 'true'}");
+    eventually("it is handed on", || hub.alarms().concat().contains("`start` did not end within 50ms"));
+}
+
+#[test]
 fn one_node_needs_no_set_up_and_keeps_its_service_through_a_quick_restart() {
     let sandbox = Sandbox::new();
     let mut hub = sandbox.hub();

@@ -61,8 +61,8 @@ pub struct Post {
     is_closing: watch::Sender<bool>,
     /// A keeper subscribes for as long as it holds a lease that it should hand on before the agent stops.
     duties: watch::Sender<()>,
-    /// How many of those have nobody to hand it to.
-    abandoned: watch::Sender<usize>,
+    /// And to this, once it has found nobody to hand it to.
+    abandoned: watch::Sender<()>,
 }
 
 impl Post {
@@ -244,7 +244,7 @@ impl Handler<News> for Competitor {
             News::Closing(done) => {
                 post.is_closing.send_replace(true);
                 actix::spawn(async move {
-                    while post.duties.receiver_count() > *post.abandoned.borrow() {
+                    while post.duties.receiver_count() > post.abandoned.receiver_count() {
                         tokio::time::sleep(HANDOVER_GLANCE).await;
                     }
                     post.group.step_down().await;

@@ -170,10 +170,10 @@ impl Keeper<'_> {
                 next = post.next_stage(self.thing, Some(self.stage.version)) => Reason::Changed(next.map(Box::new)),
                 why = post.until_unhealthy(service.check.as_ref(), check) => Reason::Failed(why),
             };
-            if matches!(reason, Reason::Closing) && !self.has_heir() {
-                // The next agent may be in time to go on with it.
-                post.abandoned.send_modify(|count| *count += 1);
-            } else {
+            // The next agent may be in time to go on with it.
+            let abandoned =
+                (matches!(reason, Reason::Closing) && !self.has_heir()).then(|| post.abandoned.subscribe());
+            if abandoned.is_none() {
                 holding.stop();
             }
             pending().await
@@ -209,6 +209,7 @@ impl Keeper<'_> {
             [&service.start, &service.stop].map(|text| text.as_deref().map(shell).unwrap_or_default());
         let guard = Some(Box::new(Guard {
             start,
+            start_timeout: service.start_timeout(),
             stop,
             stop_timeout: service.stop_timeout(),
             patience: service.ttl(),

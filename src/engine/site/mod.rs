@@ -175,7 +175,10 @@ impl Node {
             .map(|it| (it.seat.site.clone(), it.key))
             .collect();
         for (site, founder) in founders {
-            let founding = Founding { group: GroupId { epoch: 0, founder }, without: Vec::new() };
+            let founding = Founding {
+                group: GroupId { epoch: 0, at: self.known.now.wall, founder },
+                without: Vec::new(),
+            };
             self.write(Audience::Orders(site), Record::Founding(founding));
         }
     }
@@ -217,7 +220,7 @@ impl Node {
         if epoch > Fence::LAST_EPOCH {
             return Err(Refusal::new("this site has been recovered as often as its fences allow"));
         }
-        let group = GroupId { epoch, founder: me.key };
+        let group = GroupId { epoch, at: self.known.now.wall, founder: me.key };
         self.write(Audience::Orders(site), Record::Founding(Founding { group, without }));
         Ok(group)
     }

@@ -8,6 +8,7 @@ use crate::engine::Refusal;
 use crate::engine::lease::{Change, Leases};
 use crate::model::name::Name;
 use crate::model::site::Fence;
+use crate::model::time::WallTime;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
@@ -18,6 +19,8 @@ pub enum Command {
         term: u64,
     },
     Absent(BTreeSet<Name>),
+    /// The log may have lost its end, so later fences pass all that can have been granted by this time.
+    Leap(WallTime),
     /// The first of a recovered group: what its founder held of the last.
     Inherit(Box<SiteState>),
 }
@@ -26,7 +29,7 @@ impl Command {
     /// Whether any member may submit it. The others are the leader's own.
     pub fn is_open(&self) -> bool {
         match self {
-            Self::Lease { .. } | Self::Absent(_) | Self::Inherit(_) => false,
+            Self::Lease { .. } | Self::Absent(_) | Self::Leap(_) | Self::Inherit(_) => false,
         }
     }
 }
@@ -39,6 +42,8 @@ pub type Outcome = Result<serde_json::Value, Refusal>;
 pub struct SiteState {
     /// Of the last entry that was applied.
     pub position: Fence,
+    /// What is added to each log index to give its position.
+    pub leap: u64,
     /// The nodes in the group, voters and learners.
     pub members: BTreeSet<Name>,
     pub voters: BTreeSet<Name>,
@@ -55,6 +60,7 @@ impl SiteState {
                 return Err(Refusal::new("the leader has changed"));
             }
             Command::Lease { name, change, .. } => self.leases.apply(name, change, self.position),
+            Command::Leap(now) => self.leap = Fence::index_beyond(self.leap, now),
             Command::Absent(absent) => self.absent = absent,
             Command::Inherit(earlier) => self.leases = earlier.leases,
         }
