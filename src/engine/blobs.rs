@@ -131,6 +131,19 @@ impl Blobs {
         found
     }
 
+    /// The plans and definitions that the records of these streams lead to, and that have yet to arrive.
+    pub(super) fn missing<'a>(&self, streams: impl Iterator<Item = &'a StreamId>) -> BTreeSet<Hash> {
+        let roots = streams.take_while(|_| !self.wanted.is_empty()).filter_map(|id| self.roots.get(id));
+        let mut todo: Vec<&Key> = roots.flat_map(BTreeMap::keys).collect();
+        let mut seen = BTreeSet::new();
+        while let Some(key) = todo.pop() {
+            if key.1 <= Content::Definition && seen.insert(key) {
+                todo.extend(self.references.get(key).and_then(|it| it.names.as_ref()).into_iter().flatten());
+            }
+        }
+        seen.into_iter().map(|(hash, _)| *hash).filter(|hash| !self.holds(hash)).collect()
+    }
+
     /// The record at this location holds the payload.
     pub(super) fn refer(&mut self, payload: &Payload, content: Content, at: &Location, shelf: &dyn Shelf) {
         let keys = match payload {

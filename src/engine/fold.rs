@@ -92,6 +92,7 @@ impl Node {
             Entry::Blob { hash, bytes } => {
                 self.known.blobs.insert(*hash, bytes.clone(), &*self.known.shelf);
                 self.runs.note_blob(*hash);
+                self.pruning.note_blob(hash);
                 self.site.charter_due = true;
                 self.schedules.forget_timetables();
                 if self.awaited_definitions.remove(hash) {

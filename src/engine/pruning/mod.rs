@@ -20,6 +20,7 @@ use super::effect::Effect;
 use super::replication::needs_clearing;
 use super::{Known, Node, Refusal};
 use crate::model::entry::Note;
+use crate::model::id::Hash;
 use crate::model::marks::Marks;
 use crate::model::stream::{Audience, Span, StreamId};
 use crate::model::time::{Period, SteadyTime};
@@ -89,6 +90,10 @@ impl Pruning {
         } else {
             self.growth.insert(stream.audience.clone(), (records, 0));
         }
+    }
+
+    pub(super) fn note_blob(&mut self, hash: &Hash) {
+        self.receipts.note_blob(hash);
     }
 
     fn has_grown(&self, audience: &Audience) -> bool {

@@ -1,4 +1,4 @@
-//! A hub's word that it holds a site's records, without which the site drops none of its own runs.
+//! A hub's word that it holds a site's records and can read them, without which the site drops none of its own runs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,16 +6,20 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::{Known, Node};
 use crate::model::frame::Holding;
-use crate::model::id::RunId;
+use crate::model::id::{Hash, RunId};
 use crate::model::marks::Marks;
 use crate::model::name::Name;
 use crate::model::record::Record;
 use crate::model::stream::{Audience, Location, StreamId};
+use crate::model::time::{Period, SteadyTime};
 
 /// A site that has sent this many gets its receipt at once, and any other at the next thorough pass.
 const RECORDS_PER_RECEIPT: u64 = 4096;
 /// So that a receipt fits a record.
 const HEADS_PER_RECEIPT: usize = 512;
+/// For so long a receipt waits for a plan or a definition, which outlasts a month's budget. The blob may have gone
+/// with a disk, and the site must not be kept from pruning for ever.
+const PATIENCE: Period = Period::days(32);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receipts {
@@ -23,6 +27,8 @@ pub struct Receipts {
     received: BTreeMap<StreamId, Marks>,
     /// At a hub: how many records each site has sent since its last receipt.
     owed: BTreeMap<Name, u64>,
+    /// At a hub: the blobs that each site's receipt waits for, and until when.
+    awaited: BTreeMap<Name, BTreeMap<Hash, SteadyTime>>,
     #[serde(skip)]
     overdue: BTreeSet<Name>,
 }
@@ -36,6 +42,21 @@ impl Receipts {
             *owed += records;
             self.overdue.extend((*owed >= RECORDS_PER_RECEIPT).then(|| seat.site.clone()));
         }
+    }
+
+    pub fn note_blob(&mut self, hash: &Hash) {
+        let waiting = self.awaited.iter().filter(|(_, blobs)| blobs.contains_key(hash));
+        self.overdue.extend(waiting.map(|(site, _)| site.clone()));
+    }
+
+    /// Until when the site's receipt waits for these blobs, if it does.
+    fn wait_for(&mut self, site: &Name, missing: BTreeSet<Hash>, now: SteadyTime) -> Option<SteadyTime> {
+        let before = self.awaited.remove(site).unwrap_or_default();
+        let until = |hash| (hash, before.get(&hash).copied().unwrap_or(now + PATIENCE));
+        let awaited: BTreeMap<_, _> = missing.into_iter().map(until).collect();
+        let last = *awaited.values().max()?;
+        self.awaited.insert(site.clone(), awaited);
+        (last > now).then_some(last)
     }
 
     pub fn sweep(&mut self, stream: &StreamId, through: &Marks) {
@@ -85,6 +106,13 @@ impl Node {
         };
         // A site that orders nothing itself has no runs of its own.
         if by_the_site(Audience::Orders(site.clone())).next().is_none() {
+            return;
+        }
+        // Without its plan and definitions, a hub can show nothing of a run.
+        let missing = known.blobs.missing(by_the_site(Audience::Orders(site.clone())).map(|(id, _)| id));
+        if let Some(until) = self.pruning.receipts.wait_for(site, missing, known.now.steady) {
+            self.pruning.receipts.owed.insert(site.clone(), 0);
+            self.pruning.thorough_at = self.pruning.thorough_at.into_iter().chain([until]).min();
             return;
         }
         let streams =

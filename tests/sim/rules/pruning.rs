@@ -1,6 +1,7 @@
 use outstation::engine::alarm::AlarmKind;
 use outstation::engine::tasking::{RunState, State};
 use outstation::model::grant::Role;
+use outstation::model::id::RunId;
 
 use super::{fleet, shops};
 use crate::disk::spans;
@@ -65,6 +66,45 @@ fn an_edge_drops_nothing_that_no_hub_has_stored() {
     assert_eq!(runs(&mut fleet, "hub"), 20);
     fleet.pass("5h");
     assert_eq!([runs(&mut fleet, "a"), runs(&mut fleet, "hub")], [0, 0]);
+}
+
+/// The hub has the records of a run at the cut-off site `a`, and not the definition that it ran.
+fn without_a_definition() -> (Fleet, RunId) {
+    let mut fleet = pruning(fleet(WORK));
+    fleet.isolate("a");
+    fleet.apply("a", "{kind: task, name: own, run: ok}");
+    let run = fleet.run("a", "own", &[]);
+    let mut bundle = fleet.export(1, 0).unwrap();
+    bundle.items.clear();
+    fleet.import(bundle);
+    fleet.pass("5h");
+    fleet.carry("hub", "a");
+    fleet.pass("5h");
+    assert_eq!((fleet.run_state("hub", run), runs(&mut fleet, "a")), (None, 1));
+    (fleet, run)
+}
+
+#[test]
+fn an_edge_keeps_a_run_until_a_hub_can_read_it() {
+    let (mut fleet, run) = without_a_definition();
+    fleet.heal();
+    fleet.pass("1s");
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+    fleet.pass("5h");
+    assert_eq!([runs(&mut fleet, "a"), runs(&mut fleet, "hub")], [0, 0]);
+}
+
+#[test]
+fn a_definition_that_is_lost_does_not_stop_a_site_from_pruning_for_ever() {
+    let (mut fleet, _) = without_a_definition();
+    fleet.power_off(1);
+    fleet.machine("a").disk = Default::default();
+    fleet.start(1);
+    fleet.heal();
+    fleet.pass("1s");
+    work(&mut fleet, "a", 20);
+    fleet.pass("33d");
+    assert_eq!(runs(&mut fleet, "a"), 0);
 }
 
 #[test]
