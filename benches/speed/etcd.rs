@@ -98,10 +98,14 @@ pub fn node_loss(ttl_seconds: Option<u32>, of_leader: bool) -> Vec<Duration> {
         // A new leader lengthens every lease, until it is next renewed.
         std::thread::sleep(Duration::from_millis(ttl_seconds.map_or(3500, |_| 700)));
         stagger(trial);
-        let took = starts.time(|| (members[node], contenders[node]) = (None, None));
+        // At its least TTL, the change of leader may itself have cost the holder its lock.
+        let stayed = starts.latest().node == node;
+        let mut cut = || (members[node], contenders[node]) = (None, None);
+        let took = stayed.then(|| starts.time(&mut cut));
+        cut();
         members[node] = Some(cluster.member(node));
         contenders[node] = contend(node);
         took
     };
-    (0..TRIALS).map(trial).collect()
+    (0..).filter_map(trial).take(TRIALS).collect()
 }
