@@ -15,5 +15,6 @@ mod promises;
 mod reference;
 mod rules;
 mod runner;
+mod scalesets;
 mod seeds;
 mod view;
