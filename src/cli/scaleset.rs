@@ -4,7 +4,7 @@ use clap::{Args, Subcommand, ValueEnum};
 
 use super::failure::Outcome;
 use super::instance;
-use super::output::{ago, count, list, one_line, or_dash, say, table, word};
+use super::output::{count, list, one_line, or_dash, say, table, word};
 use super::session::Session;
 use crate::admin::messages;
 use crate::admin::views::Ordered;
@@ -148,7 +148,7 @@ fn show(set: &SetView) {
     say(format!("{name} at {site}: {mode}, capacity {capacity}, controller {controller}"));
     let resume = format!("`outstation scaleset resume {name}` tries again");
     let remarks = [
-        set.as_of.map(|_| format!("Its site last reported a change {}.", ago(set.as_of))),
+        set.reported.then(|| "This is what its site last reported.".to_owned()),
         set.deleting.then(|| "It is being deleted.".to_owned()),
         set.upgrade_halted.as_ref().map(|why| format!("The upgrade has halted: {}; {resume}.", one_line(why))),
         set.repairs_suspended.then(|| format!("Repairs are suspended, as replacements keep failing; {resume}.")),

@@ -5,7 +5,8 @@ use super::files::Folder;
 use super::job::{self, WorkingFolder};
 use super::problem::{Checked, Problem, quote};
 use super::tree::Node;
-use super::{service, value, variables};
+use super::service::{self, SETTING};
+use super::{value, variables};
 use crate::model::definition::Task;
 use crate::model::limits::INSTANCES_PER_SET;
 use crate::model::scaleset::{
@@ -30,21 +31,20 @@ pub const FIELDS: &[&str] = &[
     "replace_after",
     "autoscale",
 ];
-const SETTING: &[&str] = &["files", "env", "dir"];
 
 const INSTANCE: Shape = Shape {
     what: "`instance`",
-    fields: &[&["run", "command", "provider", "artifacts"], SETTING],
+    fields: &[&["run", "command", "provider"], SETTING],
     unsupported: job::UNSUPPORTED,
 };
 const PROVIDER: Shape = Shape {
     what: "`provider`",
-    fields: &[&["create", "delete", "start", "stop", "check", "timeout", "artifacts"], SETTING],
+    fields: &[&["create", "delete", "start", "stop", "check", "timeout"], SETTING],
     unsupported: job::UNSUPPORTED,
 };
 const AUTOSCALE: Shape = Shape {
     what: "`autoscale`",
-    fields: &[&["min", "max", "every", "cooldown", "rules", "timeout"], SETTING],
+    fields: &[&["min", "max", "every", "cooldown", "rules", "files", "env", "dir", "timeout"]],
     unsupported: job::UNSUPPORTED,
 };
 const RULE: Shape = Shape { what: "a rule", fields: &[&["metric", "above", "below", "by"]], unsupported: &[] };
@@ -127,18 +127,18 @@ fn maker(fields: &Fields, working: &mut WorkingFolder) -> (Task, Option<Provider
             instance.missing("`run` or `command`");
         }
         if instance.node("provider").is_none() {
-            return (working.job(instance), None);
+            return (working.setting(instance), None);
         }
-        for key in SETTING.iter().chain(&["artifacts"]) {
+        for key in SETTING {
             instance.forbid(key, "would not reach the provider", "move it under `provider`");
         }
     }
     let Some(fields) = instance.as_ref().unwrap_or(fields).nested("provider", &PROVIDER) else {
         return (Task::default(), None);
     };
-    let job = working.job(&fields);
+    let job = working.setting(&fields);
     let [create, delete, start, stop, check] =
-        ["create", "delete", "start", "stop", "check"].map(|key| working.shell(&fields, key, &job));
+        ["create", "delete", "start", "stop", "check"].map(|key| working.script(&fields, key, &job));
     let needed = [("create", true), ("delete", true), ("start", stop.is_some()), ("stop", start.is_some())];
     for (key, _) in needed.iter().filter(|(key, needed)| *needed && fields.node(key).is_none()) {
         fields.missing(&format!("`{key}`"));
@@ -149,7 +149,7 @@ fn maker(fields: &Fields, working: &mut WorkingFolder) -> (Task, Option<Provider
 
 fn autoscale(fields: &Fields, folder: &mut Folder) -> Autoscale {
     let mut working = WorkingFolder::new(folder);
-    let mut job = working.job(fields);
+    let mut job = working.setting(fields);
     let rules = fields.list("rules", |node| Ok(rule(&Fields::new(node, &RULE, fields.problems)?, &mut working, &job)));
     working.check_programs(job.files.iter_mut(), fields.problems);
     let (min, max) = (fields.require("min", capacity), fields.require("max", capacity));
@@ -181,6 +181,6 @@ fn rule(fields: &Fields, working: &mut WorkingFolder, job: &Task) -> Rule {
     if above.is_some() && below > above {
         fields.forbid("below", "is more than `above`", "the set grows above one, and shrinks below the other");
     }
-    let metric = working.shell(fields, "metric", job).unwrap_or_default();
+    let metric = working.script(fields, "metric", job).unwrap_or_default();
     Rule { metric, above, below, by: fields.get("by", value::count) }
 }

@@ -36,6 +36,17 @@ sparse! {
     }
 }
 
+impl ScaleSet {
+    pub fn jobs(&self) -> impl Iterator<Item = &Task> {
+        std::iter::once(&self.model.job).chain(self.autoscale.as_ref().map(|it| &it.job))
+    }
+
+    /// Every artifact that it names.
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.model.image.iter().chain(&self.model.job.artifacts)
+    }
+}
+
 sparse! {
     /// How a set is managed. It holds no code, so the site's shared state may hold it.
     Policy {
@@ -187,4 +198,15 @@ pub enum SetOrder {
     Act(Action, Vec<InstanceId>),
     /// Lets a halted upgrade and suspended repairs go on.
     Resume,
+}
+
+/// An order from a hub at another site.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RemoteOrder {
+    /// Rises with each of its author's orders to that site.
+    pub serial: u64,
+    pub set: Name,
+    /// Of the definition that its author knew.
+    pub generation: u64,
+    pub order: SetOrder,
 }

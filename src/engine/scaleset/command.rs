@@ -10,7 +10,7 @@ use crate::engine::Refusal;
 use crate::model::id::{Hash, PublicKey};
 use crate::model::limits::INSTANCES_PER_SET;
 use crate::model::name::Name;
-use crate::model::scaleset::{InstanceId, SetOrder};
+use crate::model::scaleset::{InstanceId, RemoteOrder, SetOrder};
 use crate::model::time::WallTime;
 
 /// A lost majority may have given out ids that the survivors never heard of.
@@ -33,7 +33,7 @@ pub enum Command {
     Delete { generation: u64 },
     Order(SetOrder),
     /// An order that every node of the site may pass on, and that is applied once.
-    Relay { author: PublicKey, serial: u64, order: SetOrder },
+    Relay(PublicKey, RemoteOrder),
     /// From the controller.
     Moves(Vec<Move>),
     Reports(Vec<(InstanceId, Report)>),
@@ -91,6 +91,10 @@ impl Sets {
         self.sets.iter()
     }
 
+    pub fn watermarks(&self) -> &BTreeMap<PublicKey, u64> {
+        &self.watermarks
+    }
+
     pub fn watermark(&self, author: &PublicKey) -> u64 {
         self.watermarks.get(author).copied().unwrap_or(0)
     }
@@ -126,10 +130,10 @@ impl Sets {
         at: WallTime,
     ) -> Result<Done, Refusal> {
         match &command {
-            Command::Relay { author, serial, .. } if *serial <= self.watermark(author) => {
+            Command::Relay(author, order) if order.serial <= self.watermark(author) => {
                 return Ok(Done::default());
             }
-            Command::Relay { author, serial, .. } => drop(self.watermarks.insert(*author, *serial)),
+            Command::Relay(author, order) => drop(self.watermarks.insert(*author, order.serial)),
             Command::Define { generation, spec, salt } => self.found(name, *generation, spec, *salt),
             _ => {}
         }
@@ -152,7 +156,7 @@ impl Sets {
         }
         let next_id = self.deleted.remove(name).map_or(self.skipped_ids + 1, |(_, next)| next);
         let capacity = spec.clamp(spec.policy.capacity).min(INSTANCES_PER_SET);
-        let set = Set { spec: spec.clone(), generation, salt, capacity, next_id, ..Set::default() };
+        let set = Set { spec: spec.clone(), generation, declared_in: generation, salt, capacity, next_id, ..Set::default() };
         self.sets.insert(name.clone(), Arc::new(set));
     }
 }
@@ -171,7 +175,9 @@ impl Set {
             }
             Command::Delete { .. } => {}
             Command::Order(order) => return self.obey(order, at),
-            Command::Relay { order, .. } => self.refused = self.obey(order, at).err().map(|it| it.message),
+            // A later definition, which came by another way, has overruled it.
+            Command::Relay(_, RemoteOrder { generation, order: SetOrder::Scale(_), .. }) if generation < self.declared_in => {}
+            Command::Relay(_, RemoteOrder { order, .. }) => self.refused = self.obey(order, at).err().map(|it| it.message),
             Command::Moves(_) if !controls => return Err(Refusal::new("another node controls the set")),
             Command::Moves(moves) => {
                 let mut counted = self.counted().count();
@@ -200,6 +206,9 @@ impl Set {
         }
         let declared = Some(spec.policy.capacity).filter(|new| *new != self.spec.policy.capacity);
         self.resize(spec.clamp(declared.unwrap_or(self.capacity)).min(INSTANCES_PER_SET), at);
+        if declared.is_some() {
+            self.declared_in = generation;
+        }
         if spec != self.spec {
             (self.halted, self.failed_repairs) = (None, 0);
         }

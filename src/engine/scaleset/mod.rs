@@ -6,6 +6,7 @@ pub mod events;
 mod orders;
 mod placement;
 mod planner;
+pub mod records;
 pub mod scale_in;
 mod state;
 mod upgrade;

@@ -21,6 +21,8 @@ pub struct Spec {
     pub image: Option<Label>,
     pub provided: bool,
     pub stoppable: bool,
+    /// An edge defined it, and an edge cannot command a hub.
+    pub edges_only: bool,
     /// Autoscale's least and greatest capacity.
     pub bounds: Option<(u32, u32)>,
 }
@@ -33,6 +35,7 @@ impl From<&ScaleSet> for Spec {
             image: model.image.clone(),
             provided: model.provider.is_some(),
             stoppable: model.provider.as_ref().is_none_or(|it| it.start.is_some() && it.stop.is_some()),
+            edges_only: false,
             bounds: autoscale.as_ref().map(|it| (it.min, it.max)),
         }
     }
@@ -52,6 +55,8 @@ pub struct Set {
     /// Random. Tokens and event ids derive from it.
     pub salt: Hash,
     pub capacity: u32,
+    /// The generation that last changed the declared capacity.
+    pub declared_in: u64,
     pub resized_at: Option<WallTime>,
     pub deleting: bool,
     pub next_id: InstanceId,

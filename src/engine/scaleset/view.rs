@@ -28,8 +28,8 @@ pub struct SetView {
     pub repairs_suspended: bool,
     /// Why the last order from a hub was refused.
     pub refused: Option<String>,
-    /// When the site reported this. Absent at the site itself.
-    pub as_of: Option<Timestamp>,
+    /// This is what another site last reported.
+    pub reported: bool,
     pub instances: Vec<InstanceView>,
 }
 
@@ -116,7 +116,7 @@ impl SetView {
             upgrade_halted: set.halted.clone(),
             repairs_suspended: set.repairs_are_suspended(),
             refused: set.refused.clone(),
-            as_of: None,
+            reported: false,
             instances: set.instances.iter().map(instance).collect(),
         }
     }

@@ -2,7 +2,7 @@
 
 use outstation::engine::scaleset::{HoldReason, Move};
 use outstation::model::id::PublicKey;
-use outstation::model::scaleset::{Action, Mode, Own, Protection, Rolling, Upgrade};
+use outstation::model::scaleset::{Action, Mode, Own, Protection, RemoteOrder, Rolling, Upgrade};
 
 use super::*;
 
@@ -226,10 +226,12 @@ fn a_node_with_a_zone_hosts_only_that_zone_and_a_replacement_keeps_what_was_its_
 #[test]
 fn a_hubs_order_is_applied_once_and_an_old_controllers_moves_never() {
     let mut site = Site::new(Policy { mode: Mode::Flexible, ..of(0) });
-    let order = SetOrder::Add { zone: None, own: Own::default() };
+    let relay = |serial, order| Command::Relay(PublicKey([1; 32]), RemoteOrder { serial, set: name(), generation: 1, order });
     for serial in [1, 1, 2, 1, 2] {
-        site.send(Command::Relay { author: PublicKey([1; 32]), serial, order: order.clone() }, false).unwrap();
+        site.send(relay(serial, SetOrder::Add { zone: None, own: Own::default() }), false).unwrap();
     }
+    site.define(spec(Policy { mode: Mode::Flexible, ..of(2) }));
+    site.send(relay(3, SetOrder::Scale(9)), false).unwrap();
     site.settle();
     assert!(site.send(Command::Moves(vec![Move::Forget(1)]), false).is_err());
     assert_eq!(site.ids(), [1, 2]);
