@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::artifact::Label;
 use super::calendar::Cron;
 use super::definition::{Missed, Share, Task, Values, is_default, sparse};
-use super::id::Hash;
+use super::edit::Namespace;
+use super::id::{Hash, RunId};
 use super::name::Name;
 use super::service::Check;
 use super::time::Period;
@@ -23,6 +24,21 @@ pub type ModelVersion = u64;
 
 pub fn instance_name(set: &Name, id: InstanceId) -> String {
     format!("{set}-{id}")
+}
+
+/// Its holder is the set's controller. `apply` refuses a name that is too long for it.
+pub fn lease_name(set: &Name) -> Option<Name> {
+    format!("scaleset:{set}").parse().ok()
+}
+
+/// What the folders of a set's instances are kin of. Those of its models are kin of the set itself.
+pub fn instances_of(set: &Name) -> (Namespace, Name) {
+    (Namespace::Target, set.clone())
+}
+
+/// Names a process instance's working folder and its logs.
+pub fn instance_folder(set: &Name, id: InstanceId, generation: u32) -> RunId {
+    RunId::standing(&instances_of(set), &Hash::for_purpose("outstation instance", &(id, generation)))
 }
 
 sparse! {
@@ -41,10 +57,6 @@ impl ScaleSet {
         std::iter::once(&self.model.job).chain(self.autoscale.as_ref().map(|it| &it.job))
     }
 
-    /// Every artifact that it names.
-    pub fn labels(&self) -> impl Iterator<Item = &Label> {
-        self.model.image.iter().chain(&self.model.job.artifacts)
-    }
 }
 
 sparse! {
@@ -76,6 +88,11 @@ sparse! {
 }
 
 impl Model {
+    /// Every artifact that it names.
+    pub fn labels(&self) -> impl Iterator<Item = &Label> {
+        self.image.iter().chain(&self.job.artifacts)
+    }
+
     pub fn version(&self) -> ModelVersion {
         let bytes = serde_json::to_vec(self).expect("definitions have only text keys");
         u64::from_be_bytes(Hash::of(&bytes).prefix())

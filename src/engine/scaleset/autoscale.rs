@@ -59,7 +59,12 @@ pub struct Timetable {
 }
 
 /// Adds the schedules that have fallen due, oldest first, so the latest has the last word.
-pub fn fire(set: &Set, timetables: &BTreeMap<Name, Timetable>, now: Now, plan: &mut Plan) {
+/// Nothing fires while the clock is before `right_from`, and so known to be wrong.
+pub fn fire(set: &Set, timetables: &BTreeMap<Name, Timetable>, now: Now, right_from: WallTime, plan: &mut Plan) {
+    if now.wall < right_from {
+        plan.has_come(wake_for(right_from, now), now);
+        return;
+    }
     let mut due = Vec::new();
     for (name, Timetable { resizing, zone, active }) in timetables {
         let through = set.fired.get(name).filter(|through| **through <= now.wall + ON_TIME);
@@ -68,7 +73,7 @@ pub fn fire(set: &Set, timetables: &BTreeMap<Name, Timetable>, now: Now, plan: &
             continue;
         };
         match resizing.cron.after(*through, zone) {
-            Some(next) if next > now.wall => drop(plan.has_come(wake_for(next, now), now)),
+            Some(next) if next > now.wall => _ = plan.has_come(wake_for(next, now), now),
             Some(next) => {
                 let time = resizing.cron.latest(now.wall, zone).unwrap_or(next).max(next);
                 let skipped = resizing.missed == Missed::Skip && now.wall.since(time) > ON_TIME;

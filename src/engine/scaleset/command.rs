@@ -70,7 +70,7 @@ pub enum Report {
     /// `of` is the generation and the turn that the health and the error belong to.
     Status { of: (u32, u32), made: Option<Made>, health: Health, error: Option<String> },
     /// Its node never held its version of the model, and never will.
-    Outrun,
+    Outrun { generation: u32 },
     Gone,
 }
 
@@ -113,6 +113,10 @@ impl Sets {
         Some((name, set, id))
     }
 
+    pub fn were_recovered(&self) -> bool {
+        self.skipped_ids > 0
+    }
+
     pub fn skip_ids(&mut self) {
         self.skipped_ids += IDS_SKIPPED_BY_RECOVERY;
         let live = self.sets.values_mut().map(|set| &mut Arc::make_mut(set).next_id);
@@ -151,7 +155,7 @@ impl Sets {
     }
 
     fn found(&mut self, name: &Name, generation: u64, spec: &Spec, salt: Hash) {
-        if self.sets.contains_key(name) || self.generation(name).is_some_and(|last| last >= generation) {
+        if self.sets.contains_key(name) || self.generation(name).is_some_and(|last| last > generation) {
             return;
         }
         let next_id = self.deleted.remove(name).map_or(self.skipped_ids + 1, |(_, next)| next);
@@ -165,11 +169,11 @@ impl Set {
     fn apply(&mut self, command: Command, controls: bool, at: WallTime) -> Result<Done, Refusal> {
         match command {
             Command::Define { generation, spec, .. } => {
-                if !self.deleting && (generation > self.generation || (generation == self.generation && controls)) {
+                if !self.deleting && self.yields_to(generation, controls) {
                     self.define(generation, *spec, at);
                 }
             }
-            Command::Delete { generation } if generation >= self.generation => {
+            Command::Delete { generation } if self.yields_to(generation, controls) => {
                 self.generation = generation;
                 self.delete(at);
             }
@@ -196,6 +200,10 @@ impl Set {
             }
         }
         Ok(Done::default())
+    }
+
+    fn yields_to(&self, generation: u64, controls: bool) -> bool {
+        generation > self.generation || (generation == self.generation && controls)
     }
 
     fn define(&mut self, generation: u64, spec: Spec, at: WallTime) {
@@ -300,8 +308,20 @@ impl Set {
         }
     }
 
+    /// Whether the report would change anything.
+    pub fn would_learn(&self, id: InstanceId, report: &Report) -> bool {
+        self.instances.get(&id).is_some_and(|it| match report {
+            Report::Status { of, made, health, error } => {
+                it.made != *made || (*of == (it.generation, it.turn) && (it.health, &it.error) != (*health, error))
+            }
+            Report::Outrun { generation } => it.generation == *generation && it.version != self.spec.version,
+            Report::Gone => it.notice.is_some(),
+        })
+    }
+
     fn hear(&mut self, id: InstanceId, report: Report) {
-        let Some(instance) = self.instances.get_mut(&id) else { return };
+        let is_news = self.would_learn(id, &report);
+        let Some(instance) = self.instances.get_mut(&id).filter(|_| is_news) else { return };
         match report {
             Report::Status { of, made, health, error } => {
                 instance.made = made;
@@ -312,9 +332,8 @@ impl Set {
                     }
                 }
             }
-            Report::Outrun if instance.version != self.spec.version => instance.upgrade(&self.spec),
-            Report::Gone if instance.notice.is_some() => drop(self.instances.remove(&id)),
-            Report::Outrun | Report::Gone => {}
+            Report::Outrun { .. } => instance.upgrade(&self.spec),
+            Report::Gone => drop(self.instances.remove(&id)),
         }
     }
 }

@@ -6,24 +6,27 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::Spec;
+use super::{Set, Spec};
 use super::autoscale::Timetable;
 use super::view::{InstanceView, SetView};
 use crate::engine::{Known, Node, Refusal};
 use crate::model::calendar::{TIMEZONE_PROPERTY, time_zone};
-use crate::model::definition::{Definition, Kind, Target};
+use crate::model::definition::{Definition, Kind, Target, Values};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::{Role, Scope};
-use crate::model::id::PublicKey;
+use crate::model::id::{Hash, PublicKey};
+use crate::model::artifact::Label;
+use crate::model::limits::{RECORD_BYTES, SET_ORDER_BYTES};
 use crate::model::job::JobId;
 use crate::model::name::Name;
 use crate::model::record::Record;
 use crate::model::scaleset::{INSTANCE_TYPE, InstanceId, Own, RemoteOrder, ScaleSet, SetOrder, instance_name};
-use crate::model::site::Topic;
+use crate::model::site::{Fence, Topic};
+use crate::model::time::WallTime;
 use crate::model::stream::Audience;
 
 /// A set is reported in this many parts, so that each fits a record and a change costs the uplink little.
-pub const SHARDS: u64 = 128;
+const SHARDS: u64 = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Declared {
@@ -45,6 +48,8 @@ pub struct Duties {
     pub busy: BTreeSet<(Name, InstanceId)>,
     /// The site's nodes that may run instances, each with whether it is a hub.
     pub hosts: BTreeMap<Name, bool>,
+    /// While the wall clock is before this, it is known to be wrong.
+    pub clock_right_from: WallTime,
 }
 
 /// What each site has reported, and has yet to.
@@ -67,6 +72,10 @@ struct Roster {
 struct Pending {
     applied: u64,
     orders: BTreeMap<u64, RemoteOrder>,
+}
+
+fn json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("views have only text keys")
 }
 
 impl Ledger {
@@ -118,12 +127,12 @@ impl Ledger {
     }
 
     /// The parts of the set's report that list any instance.
-    pub fn shards(&self, site: &Name, set: &Name) -> impl Iterator<Item = u64> + use<'_> {
+    fn shards(&self, site: &Name, set: &Name) -> impl Iterator<Item = u64> + use<'_> {
         self.rosters.get(&(site.clone(), set.clone())).into_iter().flat_map(|it| it.shards.keys().copied())
     }
 
     /// Each as its site and its name. Some may have been deleted.
-    pub fn sets(&self) -> impl Iterator<Item = &(Name, Name)> {
+    fn sets(&self) -> impl Iterator<Item = &(Name, Name)> {
         self.rosters.keys()
     }
 }
@@ -131,6 +140,22 @@ impl Ledger {
 impl Known {
     pub fn site_of_set(&self, name: &Name) -> Option<Name> {
         self.site_of(&self.defined(Namespace::Scaleset, name)?)
+    }
+
+    /// The version that `latest` stands for now. Any other must exist.
+    pub fn pinned(&self, label: &Label) -> Result<Label, Refusal> {
+        let scope = self.me.seat.scope();
+        let artifact = self.artifact(label, &scope)?;
+        let found = self.labelled(&scope).find(|(other, it, _)| *it == artifact && other.name() == label.name());
+        Ok(found.filter(|_| label.is_latest()).map_or_else(|| label.clone(), |(label, ..)| label))
+    }
+
+    /// An edge may name a member's image, so a hub takes none that only an edge has pushed.
+    pub fn trusted_content(&self, label: &Label) -> Option<Hash> {
+        match self.defined(Namespace::Artifact, label.whole())? {
+            Definition::Artifact(artifact) => Some(artifact.content),
+            _ => None,
+        }
     }
 
     /// A site speaks only for its own nodes, and never for a set that is defined to be at another.
@@ -188,6 +213,9 @@ impl Node {
                 of_set.insert(name.clone(), Timetable { resizing, zone, active });
             }
         }
+        if known.clock.is_wrong(known.now) {
+            duties.clock_right_from = known.clock.right_from();
+        }
         duties.busy = self.supervision.job_ids().filter_map(|job| self.instance_under(job)).collect();
         duties
     }
@@ -207,6 +235,51 @@ impl Node {
         let mut instances: Vec<_> = self.known.sets.shards(site, name).filter_map(shard).flatten().collect();
         instances.sort_by_key(|it| it.id);
         Some(SetView { name: name.clone(), site: site.clone(), reported: true, instances, ..view })
+    }
+
+    /// One whose site has yet to report it.
+    pub fn unreported_set(&self, name: &Name) -> Option<SetView> {
+        let Definition::Scaleset(defined) = self.known.defined(Namespace::Scaleset, name)? else { return None };
+        let spec = Spec::from(&*defined);
+        let set = Set { capacity: spec.clamp(spec.policy.capacity), spec, ..Set::default() };
+        Some(SetView { reported: true, ..SetView::new(name, defined.site.as_ref()?, &set, &[], None) })
+    }
+
+    /// Those that are defined or were ever reported.
+    pub fn set_names(&self) -> BTreeSet<Name> {
+        let scope = self.known.me.seat.scope();
+        let defined = self.known.catalog.list(Namespace::Scaleset, &scope).map(|(name, _)| name);
+        defined.chain(self.known.sets.sets().map(|(_, name)| name)).cloned().collect()
+    }
+
+    /// Of its definition, unless it has none.
+    pub fn generation_of_set(&self, name: &Name) -> Option<u64> {
+        let edition = self.known.catalog.current(&Subject::definition(Namespace::Scaleset, name), &self.known.me.seat.scope())?;
+        edition.definition().map(|_| edition.version.generation)
+    }
+
+    /// From the group's leader: every set of its site.
+    pub fn handle_sets_report(&mut self, position: Fence, views: Vec<SetView>, watermarks: &BTreeMap<PublicKey, u64>) {
+        let site = self.known.me.seat.site.clone();
+        let known = self.known.sets.sets().filter(|(of, _)| *of == site).map(|(_, name)| (name.clone(), None));
+        let sets: BTreeMap<_, _> = known.chain(views.into_iter().map(|view| (view.name.clone(), Some(view)))).collect();
+        for (name, mut view) in sets {
+            let mut shards: BTreeMap<_, _> = self.known.sets.shards(&site, &name).map(|shard| (shard, Vec::new())).collect();
+            for instance in view.iter_mut().flat_map(|view| std::mem::take(&mut view.instances)) {
+                // They may be long.
+                shards.entry(instance.id % SHARDS).or_default().push(InstanceView { params: Values::new(), ..instance });
+            }
+            self.handle_bulletin(Topic::Set(name.clone()), position, json(&view));
+            for (shard, mut instances) in shards {
+                while json(&instances).len() > RECORD_BYTES / 2 {
+                    instances.pop();
+                }
+                self.handle_bulletin(Topic::Instances(name.clone(), shard), position, json(&instances));
+            }
+        }
+        if !watermarks.is_empty() {
+            self.handle_bulletin(Topic::Watermarks, position, json(watermarks));
+        }
     }
 
     /// Where the set of this name is: by its definition or, if only a site has defined it, by that site's word.
@@ -231,6 +304,10 @@ impl Node {
         }
         if let SetOrder::Add { own: Own { image: Some(image), .. }, .. } = &mut order {
             *image = self.known.pinned(image)?;
+        }
+        if json(&order).len() > SET_ORDER_BYTES {
+            let refusal = Refusal::new(format!("this order takes more than {SET_ORDER_BYTES} bytes"));
+            return Err(refusal.hint("put long values in the image, or name fewer instances"));
         }
         Ok(order)
     }

@@ -231,6 +231,11 @@ impl Set {
         self.counted().filter(|(_, it)| !it.allows(Operation::Eviction)).count()
     }
 
+    /// How many protected instances stay above the capacity.
+    pub fn surplus(&self) -> usize {
+        self.protected().saturating_sub(self.capacity as usize)
+    }
+
     /// Whether its controller has nothing left to add or to take away.
     pub fn is_at_capacity(&self) -> bool {
         self.counted().count() == self.protected().max(self.capacity as usize)

@@ -47,6 +47,8 @@ pub struct InstanceView {
     /// Its own, as a member of a flexible set.
     pub params: Values,
     pub latest_model: bool,
+    /// Rises each time that it is made anew.
+    pub generation: u32,
     /// Its node has been absent for so long that another has taken its place.
     pub replaced: bool,
     pub not_before: Option<Timestamp>,
@@ -98,6 +100,7 @@ impl SetView {
             image: it.own.image.clone().or_else(|| it.image.clone()),
             params: it.own.params.clone(),
             latest_model: it.version == set.spec.version,
+            generation: it.generation,
             replaced: it.lost,
             not_before: it.notice.map(|notice| notice.not_before.timestamp()),
             error: it.error.clone(),
@@ -111,7 +114,7 @@ impl SetView {
             upgrade: set.spec.policy.upgrade,
             image: set.spec.image.clone(),
             controller,
-            surplus: set.protected().saturating_sub(set.capacity as usize),
+            surplus: set.surplus(),
             deleting: set.deleting,
             upgrade_halted: set.halted.clone(),
             repairs_suspended: set.repairs_are_suspended(),

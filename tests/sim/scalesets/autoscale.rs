@@ -58,7 +58,7 @@ fn a_schedule_fires_once_and_the_latest_that_was_missed_wins() {
     let after = |site: &mut Site, hours: u64| {
         site.pass(Period::minutes(hours * 60));
         let mut plan = Plan::default();
-        fire(site.set(), &timetables, site.now, &mut plan);
+        fire(site.set(), &timetables, site.now, WallTime(0), &mut plan);
         site.send(Command::Moves(plan.moves), true).unwrap();
         site.set().capacity
     };

@@ -1,6 +1,8 @@
 //! The metadata endpoint's HTTP. It checks each request's form, and hands the rest to `metadata`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
@@ -12,12 +14,22 @@ use axum::routing::{get, put};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::{mpsc, oneshot};
+use hyper::server::conn::http1;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use crate::engine::scaleset::events::API_VERSIONS;
 use crate::model::scaleset::Protection;
 
+pub const CONNECTIONS: usize = 256;
+/// Each carries one request, or hundreds of pollers would each keep one and its buffers.
+const CONNECTION_TIME: Duration = Duration::from_secs(10);
+/// After an error in `accept`, such as having no descriptor left.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BODY_BYTES: usize = 16 * 1024;
 
 pub enum Call {
@@ -49,9 +61,7 @@ impl Answer {
 
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
-        // Hundreds of pollers would otherwise each keep a connection, and its buffers.
-        let headers = [(header::CONTENT_TYPE, "application/json; charset=utf-8"), (header::CONNECTION, "close")];
-        (self.0, headers, self.1.to_string()).into_response()
+        (self.0, [(header::CONTENT_TYPE, "application/json; charset=utf-8")], self.1.to_string()).into_response()
     }
 }
 
@@ -136,7 +146,7 @@ async fn protect(caller: Caller, body: Bytes) -> Result<Answer, Answer> {
     Ok(caller.ask(Call::Protect(protection)).await)
 }
 
-pub fn router(requests: mpsc::Sender<Request>) -> Router {
+fn router(requests: mpsc::Sender<Request>) -> Router {
     let hold = put(|caller: Caller| caller.hold(true)).delete(|caller: Caller| caller.hold(false));
     Router::new()
         .route("/{token}/metadata/scheduledevents", get(events).post(approve))
@@ -148,4 +158,19 @@ pub fn router(requests: mpsc::Sender<Request>) -> Router {
         .fallback(async || Answer::error(StatusCode::NOT_FOUND, "there is no such path"))
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .with_state(requests)
+}
+
+/// `axum::serve` would bound neither the number of connections nor their time.
+pub async fn serve(listener: TcpListener, requests: mpsc::Sender<Request>) {
+    let (service, room) = (TowerToHyperService::new(router(requests)), Arc::new(Semaphore::new(CONNECTIONS)));
+    while let Ok(place) = Arc::clone(&room).acquire_owned().await {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        let mut settings = http1::Builder::new();
+        settings.keep_alive(false).half_close(true).max_buf_size(BODY_BYTES);
+        let connection = settings.serve_connection(TokioIo::new(stream), service.clone());
+        tokio::spawn(async move { (timeout(CONNECTION_TIME, connection).await, place) });
+    }
 }
