@@ -13,6 +13,7 @@ mod node;
 #[expect(dead_code, reason = "the tests use the rest")]
 mod relay;
 mod scale;
+mod scalesets;
 mod steps;
 mod sync;
 #[path = "../../tests/fleet/trials.rs"]
@@ -27,7 +28,7 @@ use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 13] = [
+    let parts: [(&str, fn()); 14] = [
         ("steps", steps::measure),
         ("footprint", footprint::measure),
         ("wire", wire::measure),
@@ -39,6 +40,7 @@ fn main() {
         ("voter", failover::idle),
         ("saturated", failover::saturated),
         ("scale", scale::measure),
+        ("scalesets", scalesets::measure),
         ("fleet", fleet::measure),
         ("endurance", fleet::endurance),
     ];

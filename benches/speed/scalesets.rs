@@ -23,13 +23,20 @@ fn row(what: &str, times: Vec<Duration>) {
 
 fn listed(node: &Node, set: &str, state: Option<&str>) -> usize {
     let shown = node.json(&["scaleset", "show", set]);
-    shown["instances"].as_array().unwrap().iter().filter(|it| state.is_none_or(|state| it["state"] == state)).count()
+    shown["instances"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| state.is_none_or(|state| it["state"] == state))
+        .count()
 }
 
 fn events(method: &str, base: &str, body: &str) -> Value {
     let (address, token) = base.strip_prefix("http://").unwrap().split_once('/').unwrap();
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    let head = format!("{method} /{token}/metadata/scheduledevents?api-version=2020-07-01 HTTP/1.1\r\nMetadata: true");
+    let head = format!(
+        "{method} /{token}/metadata/scheduledevents?api-version=2020-07-01 HTTP/1.1\r\nMetadata: true"
+    );
     stream.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();
     serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap()
@@ -71,7 +78,9 @@ fn scaling(node: &Node) {
 fn notice(node: &Node) {
     let file = node.write("instance", "").join("instance");
     let run = format!("echo $$ $OUTSTATION_METADATA_URL > {}; exec sleep 600", file.display());
-    node.apply(&format!("{{kind: scaleset, name: one, capacity: 0, terminate_notice: 1h, instance: {{run: '{run}'}}}}"));
+    node.apply(&format!(
+        "{{kind: scaleset, name: one, capacity: 0, terminate_notice: 1h, instance: {{run: '{run}'}}}}"
+    ));
     let (mut visible, mut dead, mut unlisted) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..TRIALS {
         node.write("instance", "");
@@ -102,7 +111,8 @@ fn notice(node: &Node) {
 
 fn choosing() {
     let instance = |id: u64| {
-        let place = Place { zone: Some((id % 3).to_string()), node: format!("node-{}", id % 15).parse().ok() };
+        let place =
+            Place { zone: Some((id % 3).to_string()), node: format!("node-{}", id % 15).parse().ok() };
         (id, Instance { place, ..Instance::default() })
     };
     let mut set = Set { instances: (1..=10_000).map(instance).collect(), ..Set::default() };

@@ -223,7 +223,14 @@ impl Launch {
             imprint: home.imprint()?,
         };
         let (charter, memos) = (node.charter().unwrap_or_default(), node.site().memos().clone());
-        let setup = site::Setup { start, charter, memos, boot, endpoint: endpoint.clone() };
+        let setup = site::Setup {
+            start,
+            charter,
+            memos,
+            boot,
+            metadata: config.metadata,
+            endpoint: endpoint.clone(),
+        };
         let ((started, outcome), own) = (tokio::sync::oneshot::channel(), Arc::clone(&shared));
         outer.spawn_fn(move || {
             drop(

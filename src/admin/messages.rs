@@ -7,6 +7,7 @@ use super::views;
 use crate::engine::Refusal;
 use crate::engine::catalog::Applied;
 use crate::engine::lease::{LeaseView, Op, Verdict};
+use crate::engine::scaleset::view::SetView;
 use crate::model::artifact::Label;
 use crate::model::codec::base64;
 use crate::model::definition::{Document, Kind, Values};
@@ -15,6 +16,7 @@ use crate::model::grant::Seat;
 use crate::model::id::{PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
+use crate::model::scaleset::{InstanceId, SetOrder};
 use crate::model::time::Period;
 
 /// Room for the largest `apply`, and for `show` of the largest run.
@@ -141,6 +143,12 @@ messages! {
     /// Answered with the new epoch.
     RecoverSite { without: Vec<Name> } -> u16;
     RemoveMember { node: Name } -> ();
+
+    ListSets {} -> Vec<SetView>;
+    ShowSet { set: Name } -> SetView;
+    OrderSet { set: Name, order: SetOrder } -> views::Ordered;
+    /// What `ReadLog` needs for a process instance.
+    InstanceJob { set: Name, id: InstanceId } -> (PublicKey, JobId);
 
     /// Works only on an agent that was started for tests.
     Provoke { mishap: Mishap } -> ();

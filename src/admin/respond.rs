@@ -176,6 +176,10 @@ pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer
         | Request::Leases(_)
         | Request::Services(_)
         | Request::MoveService(_)
+        | Request::ListSets(_)
+        | Request::ShowSet(_)
+        | Request::OrderSet(_)
+        | Request::InstanceJob(_)
         | Request::RecoverSite(_)
         | Request::RemoveMember(_)
         | Request::Provoke(_) => {

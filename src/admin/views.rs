@@ -368,3 +368,17 @@ impl Bundle {
         }
     }
 }
+
+/// What came of an order for a scale set.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ordered {
+    pub site: Name,
+    /// Absent: the set is at another site, which the order has yet to reach.
+    pub capacity: Option<u32>,
+    /// How many protected instances stay above it.
+    pub surplus: usize,
+    /// Those that it changed.
+    pub instances: Vec<u64>,
+    /// Those that it passed over.
+    pub protected: Vec<u64>,
+}

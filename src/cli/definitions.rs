@@ -112,7 +112,7 @@ impl Import {
 
 #[derive(Args)]
 pub struct Get {
-    /// target, group, task, workflow, schedule, service, client or artifact
+    /// target, group, task, workflow, schedule, service, client, scaleset or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
     name: Option<Name>,
@@ -146,7 +146,7 @@ fn listing<const N: usize>(definitions: &[views::Definition], header: [&str; N])
                     .into_owned()
             }
             "ROOTS" => {
-                brief(definition, "target") + &brief(definition, "group") + &brief(definition, "service")
+                ["target", "group", "service", "scaleset"].map(|field| brief(definition, field)).concat()
             }
             field => brief(definition, &field.to_lowercase()),
         })
@@ -170,6 +170,7 @@ impl Get {
             Kind::Schedule => listing(found, ["NAME", "CRON", "WORKFLOW", "ROOTS", "ACTIVE"]),
             Kind::Service => listing(found, ["NAME", "SITE", "ACTIVE", "RUNS"]),
             Kind::Client => listing(found, ["NAME", "SERVICE", "ACTIVE", "FORWARD"]),
+            Kind::Scaleset => listing(found, ["NAME", "SITE", "CAPACITY", "IMAGE", "RUNS"]),
             Kind::Artifact => listing(found, ["NAME", "BYTES", "CONTENT"]),
         });
         Ok(())
@@ -178,7 +179,7 @@ impl Get {
 
 #[derive(Args)]
 pub struct Delete {
-    /// target, group, task, workflow, schedule, service, client or artifact
+    /// target, group, task, workflow, schedule, service, client, scaleset or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
     name: Name,

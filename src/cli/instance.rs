@@ -36,7 +36,8 @@ impl Endpoint {
     }
 
     fn call(&self, method: Method, path: &str, body: &Value) -> Outcome<Value> {
-        let url = format!("{}/metadata/{path}?api-version={}", self.base, API_VERSIONS[API_VERSIONS.len() - 1]);
+        let url =
+            format!("{}/metadata/{path}?api-version={}", self.base, API_VERSIONS[API_VERSIONS.len() - 1]);
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let request = Request::builder().method(method).uri(url).header("Metadata", "true").body(body);
         let unreachable = |error: ureq::Error| {
@@ -58,7 +59,9 @@ impl Endpoint {
         let began = Instant::now();
         loop {
             match self.call(method.clone(), path, body) {
-                Err(Failure::NoAgent(_)) if began.elapsed() < RESTART_TIME => std::thread::sleep(RESTART_GLANCE),
+                Err(Failure::NoAgent(_)) if began.elapsed() < RESTART_TIME => {
+                    std::thread::sleep(RESTART_GLANCE)
+                }
                 outcome => return outcome,
             }
         }

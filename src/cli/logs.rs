@@ -13,7 +13,7 @@ use super::session::{Deadline, Session};
 use crate::admin::messages::{self, Content};
 use crate::admin::views::{Job, Jobs};
 use crate::engine::Refusal;
-use crate::model::id::AssignmentId;
+use crate::model::id::{AssignmentId, PublicKey};
 use crate::model::job::JobId;
 use crate::runner::protocol::REWRITTEN_BYTES;
 
@@ -31,10 +31,14 @@ pub struct Logs {
 }
 
 /// All from `offset` on. `None` if the job's node cannot be asked.
-fn read(session: &mut Session, job: &Job, offset: usize) -> Outcome<Option<Vec<u8>>> {
+pub fn read(
+    session: &mut Session,
+    (owner, job): (PublicKey, JobId),
+    offset: usize,
+) -> Outcome<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     loop {
-        let read = messages::ReadLog { owner: job.owner, job: job.id, offset: (offset + bytes.len()) as u64 };
+        let read = messages::ReadLog { owner, job, offset: (offset + bytes.len()) as u64 };
         match session.wait(&read, Deadline::default(), "")? {
             None => return Ok(None),
             Some(Content(piece)) if piece.is_empty() => return Ok(Some(bytes)),
@@ -48,7 +52,7 @@ pub fn whole_output(session: &mut Session, assignment: AssignmentId) -> Outcome<
     let Some(job) = session.ask(messages::Jobs { id: assignment.to_string() })?.jobs.pop() else {
         return Ok(None);
     };
-    Ok(read(session, &job, 0)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    Ok(read(session, (job.owner, job.id), 0)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// How far a job's output has been printed.
@@ -64,7 +68,7 @@ impl Printed {
     /// What has not been printed yet.
     fn fetch(&mut self, session: &mut Session, job: &Job) -> Outcome<Option<Vec<u8>>> {
         let again = if job.running { 0 } else { self.end.len() };
-        let Some(mut new) = read(session, job, self.bytes - again)? else { return Ok(None) };
+        let Some(mut new) = read(session, (job.owner, job.id), self.bytes - again)? else { return Ok(None) };
         new.drain(..new.iter().zip(&self.end[..again]).take_while(|(new, old)| new == old).count());
         self.bytes += new.len();
         self.end.extend(&new);

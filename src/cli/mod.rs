@@ -12,12 +12,14 @@ mod file;
 mod file_folder;
 mod fleet;
 mod inside;
+mod instance;
 mod leases;
 mod logs;
 mod output;
 mod progress;
 mod run;
 mod runs;
+mod scaleset;
 mod services;
 mod session;
 mod site;
@@ -116,6 +118,9 @@ enum Command {
     /// Show and move what runs on one node of a site at a time
     #[command(subcommand)]
     Service(services::Service),
+    /// Show and steer pools of instances
+    #[command(subcommand)]
+    Scaleset(scaleset::ScaleSet),
     /// Take and give back exclusive rights within this site
     #[command(subcommand)]
     Lease(leases::Lease),
@@ -187,6 +192,7 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Disable(switch) => switch.execute(session, false),
         Command::Artifact(artifact) => artifact.execute(session),
         Command::Bundle(bundle) => bundle.execute(session),
+        Command::Scaleset(set) => set.execute(session),
         Command::Service(service) => service.execute(session),
         Command::Lease(lease) => lease.execute(session),
         Command::Site(site) => site.execute(session),

@@ -1,13 +1,15 @@
 //! `scaleset`, for operators.
 
 use clap::{Args, Subcommand, ValueEnum};
+use serde_json::json;
 
-use super::failure::Outcome;
-use super::instance;
-use super::output::{count, list, one_line, or_dash, say, table, word};
+use super::failure::{Failure, Outcome};
+use super::output::{count, list, one_line, or_dash, plain, say, table, word};
 use super::session::Session;
+use super::{instance, logs};
 use crate::admin::messages;
 use crate::admin::views::Ordered;
+use crate::engine::Refusal;
 use crate::engine::scaleset::view::{Forecast, InstanceState, InstanceView, SetView};
 use crate::model::artifact::Label;
 use crate::model::limits::INSTANCES_PER_SET;
@@ -54,6 +56,8 @@ pub enum ScaleSet {
     Start(Chosen),
     /// Let a halted upgrade and suspended repairs go on
     Resume { set: Name },
+    /// Print what an instance's process has written since it was last started
+    Logs { set: Name, id: InstanceId },
     /// Inside an instance: protect it from scale-in while a command runs
     Hold {
         #[arg(last = true, required = true)]
@@ -95,6 +99,7 @@ impl ScaleSet {
                 session.report(&forecast, show_forecast);
                 return Ok(());
             }
+            Self::Logs { set, id } => return show_log(session, set, id),
             Self::Hold { command } => return instance::hold(&command),
             Self::Ack => return instance::ack(),
             Self::Scale { set, capacity, plan: false } => (set, SetOrder::Scale(capacity)),
@@ -128,7 +133,8 @@ fn list_sets(session: &mut Session) -> Outcome {
     session.report(&sets, |sets| {
         let row = |set: &SetView| {
             let running = set.instances.iter().filter(|it| it.state == InstanceState::Running).count();
-            let (name, site, controller) = (set.name.to_string(), set.site.to_string(), set.controller.as_ref());
+            let (name, site, controller) =
+                (set.name.to_string(), set.site.to_string(), set.controller.as_ref());
             [name, site, word(set.mode), set.capacity.to_string(), running.to_string(), or_dash(controller)]
         };
         table(["NAME", "SITE", "MODE", "CAPACITY", "RUNNING", "CONTROLLER"], sets.iter().map(row));
@@ -136,9 +142,22 @@ fn list_sets(session: &mut Session) -> Outcome {
     Ok(())
 }
 
+fn show_log(session: &mut Session, set: Name, id: InstanceId) -> Outcome {
+    let job = session.ask(messages::InstanceJob { set, id })?;
+    let out_of_reach =
+        || Failure::Refused(Refusal::new(format!("the node of instance {id} is out of reach")));
+    let bytes = logs::read(session, job, 0)?.ok_or_else(out_of_reach)?;
+    let output = String::from_utf8_lossy(&bytes);
+    session.report(&json!({"output": output}), |_| say(plain(output.trim_end_matches('\n'))));
+    Ok(())
+}
+
 fn say_surplus(surplus: usize) {
     if surplus > 0 {
-        say(format!("Protection keeps {} above the capacity until it is released.", count(surplus, "instance")));
+        say(format!(
+            "Protection keeps {} above the capacity until it is released.",
+            count(surplus, "instance")
+        ));
     }
 }
 
@@ -150,8 +169,11 @@ fn show(set: &SetView) {
     let remarks = [
         set.reported.then(|| "This is what its site last reported.".to_owned()),
         set.deleting.then(|| "It is being deleted.".to_owned()),
-        set.upgrade_halted.as_ref().map(|why| format!("The upgrade has halted: {}; {resume}.", one_line(why))),
-        set.repairs_suspended.then(|| format!("Repairs are suspended, as replacements keep failing; {resume}.")),
+        set.upgrade_halted
+            .as_ref()
+            .map(|why| format!("The upgrade has halted: {}; {resume}.", one_line(why))),
+        set.repairs_suspended
+            .then(|| format!("Repairs are suspended, as replacements keep failing; {resume}.")),
         set.refused.as_ref().map(|why| format!("The last order from a hub was refused: {}.", one_line(why))),
     ];
     remarks.into_iter().flatten().for_each(say);
@@ -176,7 +198,10 @@ fn show(set: &SetView) {
             notes.into_iter().flatten().collect::<Vec<_>>().join("; "),
         ]
     };
-    table(["ID", "ZONE", "NODE", "STATE", "HEALTH", "PROTECTION", "IMAGE", "NOTES"], set.instances.iter().map(row));
+    table(
+        ["ID", "ZONE", "NODE", "STATE", "HEALTH", "PROTECTION", "IMAGE", "NOTES"],
+        set.instances.iter().map(row),
+    );
 }
 
 fn show_forecast(forecast: &Forecast) {
@@ -184,7 +209,8 @@ fn show_forecast(forecast: &Forecast) {
     say(format!("A capacity of {} would create {create} and remove {remove}.", forecast.capacity));
     say_surplus(forecast.surplus);
     if remove > 0 {
-        let rows = forecast.remove.iter().map(|it| [it.id.to_string(), one_line(&it.name), one_line(&it.reason)]);
+        let rows =
+            forecast.remove.iter().map(|it| [it.id.to_string(), one_line(&it.name), one_line(&it.reason)]);
         table(["ID", "NAME", "WHY"], rows);
     }
 }

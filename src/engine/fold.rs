@@ -13,6 +13,7 @@ use crate::model::entry::{Entry, Note};
 use crate::model::grant::{Grant, Role, Scope};
 use crate::model::id::Hash;
 use crate::model::record::{Opening, Payload, Record};
+use crate::model::site::Topic;
 use crate::model::stream::{Audience, Envelope, Location, Position, Span, StreamId};
 use crate::model::work::{Order, Submitted};
 
@@ -115,6 +116,8 @@ impl Node {
                 self.pruning.note_progress(&stream);
                 self.runs.note_cleared();
                 self.site.charter_due |= self.site.log().is_empty() && !self.known.me.seat.is_hub();
+                self.site.charter_due |=
+                    self.known.sets.orders_for(&self.known.me.seat.site).next().is_some();
                 if stream.author == self.known.me.key {
                     self.runs.reconsider_all();
                 }
@@ -129,6 +132,7 @@ impl Node {
             Note::Member(grant) => self.admit(grant),
             Note::Word { key, word } => drop(self.peers.words.insert(key, word)),
             Note::ClockTrusted => {
+                self.site.charter_due = true;
                 self.known.clock.trust();
                 self.runs.reconsider_all();
                 self.schedules.forget_timetables();
@@ -186,9 +190,16 @@ impl Node {
                 }
             }
             (Record::Bulletin(bulletin), _, Audience::Reports(site)) => {
-                if seat.role != Role::Relay {
-                    self.site.fold_bulletin(site, bulletin);
+                if seat.role != Role::Relay && self.site.fold_bulletin(site, bulletin.clone()) {
+                    self.site.charter_due |= bulletin.topic == Topic::Watermarks;
+                    if self.known.sets.fold_bulletin(site, &bulletin.topic, &bulletin.json) {
+                        self.definitions_changed(Namespace::Target);
+                    }
                 }
+            }
+            (Record::SetOrder(order), Some(Scope::Fleet), Audience::Orders(site)) => {
+                self.site.charter_due |= *site == self.known.me.seat.site;
+                self.known.sets.fold_order(site, *author, *order);
             }
             (Record::Granted(credential), Some(Scope::Fleet), _) => {
                 // A hub may grant any other role, so only a new hub's chain needs a second look.
@@ -226,7 +237,8 @@ impl Node {
     fn note_edit(&mut self, subject: &Subject, value: &Value, at: &Location) {
         self.catalog_unsaved = true;
         let standing = Namespace::STANDING.contains(&subject.namespace);
-        self.site.charter_due |= standing || subject.namespace == Namespace::Target;
+        self.site.charter_due |=
+            standing || matches!(subject.namespace, Namespace::Target | Namespace::Schedule);
         self.known.artifacts.review |= subject.namespace == Namespace::Artifact;
         if let Value::Defined { body, .. } = value {
             // A target, group or schedule names nothing, and there may be very many.
@@ -248,7 +260,7 @@ impl Node {
 
     fn definitions_changed(&mut self, namespace: Namespace) {
         self.schedules.forget_timetables();
-        if namespace == Namespace::Target {
+        if matches!(namespace, Namespace::Target | Namespace::Scaleset) {
             self.known.inventory.take();
         }
     }

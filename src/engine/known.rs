@@ -10,6 +10,7 @@ use super::blobs::Blobs;
 use super::catalog::{Catalog, Inventory};
 use super::clock::Clock;
 use super::replication::Streams;
+use super::scaleset::records::Ledger;
 use super::{Refusal, Shelf};
 use crate::model::definition::{Definition, Kind};
 use crate::model::edit::Namespace;
@@ -30,6 +31,7 @@ pub struct Known {
     pub blobs: Blobs,
     pub artifacts: Artifacts,
     pub catalog: Catalog,
+    pub(super) sets: Ledger,
     pub(super) shelf: Box<dyn Shelf>,
     /// Emptied whenever the targets or the members change.
     pub(super) inventory: OnceCell<Inventory>,

@@ -17,6 +17,7 @@ pub mod pruning;
 mod refusal;
 pub mod replication;
 mod saved;
+pub mod scaleset;
 pub mod site;
 pub mod supervision;
 pub mod tasking;
@@ -112,7 +113,7 @@ fn payload(bytes: Vec<u8>, blobs: &mut Vec<Bytes>) -> Payload {
 impl Node {
     /// An empty node. `restore` and `replay` bring it up to date, and then `start` lets it decide.
     pub fn new(identity: Identity, settings: Settings, shelf: Box<dyn Shelf>) -> Self {
-        let (now, boot, clock, members, streams, blobs, artifacts, catalog) = Default::default();
+        let (now, boot, clock, members, streams, blobs, artifacts, catalog, sets) = Default::default();
         let me = identity.grant.clone();
         let mut known = Known {
             me,
@@ -124,6 +125,7 @@ impl Node {
             blobs,
             artifacts,
             catalog,
+            sets,
             shelf,
             inventory: OnceCell::new(),
         };

@@ -40,7 +40,7 @@ impl Node {
         let mut pieces = self.runs.pieces(&self.known);
         let known = &self.known;
         let node = (
-            (known.now, &known.clock, &known.members, &known.streams, &known.blobs),
+            (known.now, &known.clock, &known.members, &known.streams, &known.blobs, &known.sets),
             (&self.invitations, &self.peers, &self.schedules, self.supervision.runner),
             (&self.awaited_definitions, self.publish_due, &self.pruning, &self.site),
         );
@@ -57,7 +57,7 @@ impl Node {
         match key {
             NODE_KEY => {
                 (
-                    (known.now, known.clock, known.members, known.streams, known.blobs),
+                    (known.now, known.clock, known.members, known.streams, known.blobs, known.sets),
                     (self.invitations, self.peers, self.schedules, self.supervision.runner),
                     (self.awaited_definitions, self.publish_due, self.pruning, self.site),
                 ) = expand(value)?;

@@ -1,7 +1,7 @@
 //! node.toml. config/node.toml explains each setting.
 
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::str::FromStr;
 
@@ -130,6 +130,8 @@ pub struct Config {
     #[serde(skip_serializing)]
     pub zone: Option<String>,
     #[serde(skip_serializing)]
+    pub metadata: Option<SocketAddr>,
+    #[serde(skip_serializing)]
     pub slots: NonZeroUsize,
     #[serde(skip_serializing)]
     pub output_bytes: u64,
@@ -157,6 +159,7 @@ impl Default for Config {
             listen: None,
             advertise: Vec::new(),
             zone: None,
+            metadata: None,
             slots: const { NonZeroUsize::new(16).expect("16 is not zero") },
             output_bytes: 16 * 1024 * 1024,
             grace: Period::seconds(5),
@@ -168,6 +171,14 @@ impl Default for Config {
             quota: None,
             uplinks: Vec::new(),
         }
+    }
+}
+
+/// Where clouds have their own metadata services.
+fn belongs_to_clouds(address: IpAddr) -> bool {
+    match address.to_canonical() {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local() || address.segments()[..2] == [0xfd00, 0xec2],
     }
 }
 
@@ -184,6 +195,12 @@ impl Config {
             }
         }
         config.uplinks = distinct;
+        if let Some(address) = config.metadata {
+            ensure!(
+                address.port() != 0 && !address.ip().is_unspecified() && !belongs_to_clouds(address.ip()),
+                "`metadata` goes into instances' URLs, so it needs a port and one address of this machine, and not a link-local one"
+            );
+        }
         Ok(config)
     }
 

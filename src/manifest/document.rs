@@ -8,14 +8,22 @@ use super::job::{self, WorkingFolder};
 use super::problem::{Checked, Problem, Problems, did_you_mean, quote, size};
 use super::source::Span;
 use super::tree::Node;
-use super::{Places, service, value, variables, workflow};
+use super::{Places, scaleset, service, value, variables, workflow};
 use crate::model::definition::{Definition, Document, Group, Kind, Missed, Schedule, Target, Task};
 use crate::model::fault::Spot;
 use crate::model::limits::BLOB_BYTES;
+use crate::model::scaleset::Resizing;
 
-const UNSUPPORTED_KINDS: &[&str] = &["scaleset"];
-const KINDS: [Kind; 7] =
-    [Kind::Target, Kind::Group, Kind::Task, Kind::Workflow, Kind::Schedule, Kind::Service, Kind::Client];
+const KINDS: [Kind; 8] = [
+    Kind::Target,
+    Kind::Group,
+    Kind::Task,
+    Kind::Workflow,
+    Kind::Schedule,
+    Kind::Service,
+    Kind::Client,
+    Kind::Scaleset,
+];
 const COMMON: &[&str] = &["kind", "name", "description", "active"];
 
 fn shape(kind: Kind) -> Shape {
@@ -40,10 +48,19 @@ fn shape(kind: Kind) -> Shape {
             fields: &[COMMON, service::CLIENT_FIELDS, service::SETTING],
             unsupported: job::UNSUPPORTED,
         },
+        Kind::Scaleset => {
+            Shape { what: "a scale set", fields: &[COMMON, scaleset::FIELDS], unsupported: &[] }
+        }
         Kind::Schedule | Kind::Artifact => Shape {
             what: "a schedule",
-            fields: &[COMMON, &["cron", "workflow", "target", "group", "service", "params", "missed"]],
-            unsupported: &["scaleset", "capacity"],
+            fields: &[
+                COMMON,
+                &[
+                    "cron", "workflow", "target", "group", "service", "params", "missed", "scaleset",
+                    "capacity",
+                ],
+            ],
+            unsupported: &[],
         },
     }
 }
@@ -64,7 +81,8 @@ pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Do
         Kind::Workflow => {
             Definition::Workflow(workflow::read(&fields, folder, &mut spots, &mut active_steps))
         }
-        Kind::Schedule => Definition::Schedule(schedule(&fields, &mut spots)?),
+        Kind::Schedule => schedule(&fields, &mut spots)?,
+        Kind::Scaleset => Definition::Scaleset(Box::new(scaleset::read(&fields, folder, &mut spots))),
         Kind::Service => Definition::Service(Box::new(service::service(&fields, folder, &mut spots))),
         Kind::Client => Definition::Client(Box::new(service::client(&fields, folder, &mut spots))),
         Kind::Artifact => return None,
@@ -93,13 +111,8 @@ fn kind(node: &Node) -> Checked<Kind> {
     };
     let text = entry.node.text()?;
     KINDS.into_iter().find(|kind| kind.as_str() == text).ok_or_else(|| {
-        if UNSUPPORTED_KINDS.contains(&text) {
-            Problem::new(entry.node.span, format!("the kind `{text}` is not supported by this version"))
-                .hint(listed())
-        } else {
-            Problem::new(entry.node.span, format!("unknown kind {}", quote(text)))
-                .hint(did_you_mean(text, kinds).unwrap_or_else(listed))
-        }
+        Problem::new(entry.node.span, format!("unknown kind {}", quote(text)))
+            .hint(did_you_mean(text, kinds).unwrap_or_else(listed))
     })
 }
 
@@ -135,21 +148,36 @@ fn task(fields: &Fields, folder: &mut Folder) -> Task {
     task
 }
 
-fn schedule(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Option<Schedule> {
+fn schedule(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Option<Definition> {
     const MISSED: &[(&str, Missed)] =
         &[("skip", Missed::Skip), ("latest", Missed::Latest), ("all", Missed::All)];
     mark(spots, fields, &[("workflow", Spot::Workflow), ("params", Spot::Params)]);
     mark(spots, fields, &[("target", Spot::Roots), ("group", Spot::Roots), ("service", Spot::Service)]);
     fields.at_most_one(&["target", "group", "service"]);
     let cron = fields.require("cron", value::cron);
+    let missed = fields.get("missed", |node| value::choice(node, MISSED)).unwrap_or_default();
+    if fields.node("scaleset").or(fields.node("capacity")).is_some() {
+        mark(spots, fields, &[("scaleset", Spot::Scaleset)]);
+        for key in ["workflow", "target", "group", "service", "params"] {
+            fields.forbid(key, "has no meaning in a schedule that sets a capacity", "remove it");
+        }
+        let (scaleset, capacity) =
+            (fields.require("scaleset", value::name), fields.require("capacity", scaleset::capacity));
+        return Some(Definition::Resizing(Resizing {
+            cron: cron?,
+            scaleset: scaleset?,
+            capacity: capacity?,
+            missed,
+        }));
+    }
     let workflow = fields.require("workflow", value::name);
-    Some(Schedule {
+    Some(Definition::Schedule(Schedule {
         target: fields.get("target", value::name),
         group: fields.get("group", value::name),
         service: fields.get("service", value::name),
         params: variables::given_params(fields),
-        missed: fields.get("missed", |node| value::choice(node, MISSED)).unwrap_or_default(),
+        missed,
         cron: cron?,
         workflow: workflow?,
-    })
+    }))
 }

@@ -116,12 +116,7 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
 fn artifacts(fields: &Fields) -> Vec<Label> {
     let (mut spellings, mut count) = (variables::Spellings::default(), 0);
     fields.list("artifacts", |node| {
-        let hint = "write it like \"firmware:2.1\", with no space after the colon";
-        let label: Label = node
-            .text()
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .ok_or_else(|| node.expected("NAME:VERSION").hint(hint))?;
+        let label = label(node)?;
         count += 1;
         if count == ARTIFACTS_PER_JOB + 1 {
             return Err(Problem::new(
@@ -133,6 +128,14 @@ fn artifacts(fields: &Fields) -> Vec<Label> {
         spellings.admit(&Node::scalar(label.name(), node.span))?;
         Ok(label)
     })
+}
+
+pub fn label(node: &Node) -> Checked<Label> {
+    let hint = "write it like \"firmware:2.1\", with no space after the colon";
+    node.text()
+        .ok()
+        .and_then(|text| text.parse().ok())
+        .ok_or_else(|| node.expected("NAME:VERSION").hint(hint))
 }
 
 fn run(node: &Node) -> Checked<String> {

@@ -11,6 +11,7 @@ mod load;
 mod needs;
 mod problem;
 mod refusal;
+mod scaleset;
 mod script;
 mod service;
 mod source;

@@ -1,13 +1,16 @@
 //! A scale set.
 
+use super::document::mark;
 use super::fields::{Fields, Shape};
 use super::files::Folder;
 use super::job::{self, WorkingFolder};
 use super::problem::{Checked, Problem, quote};
-use super::tree::Node;
 use super::service::{self, SETTING};
+use super::source::Span;
+use super::tree::Node;
 use super::{value, variables};
 use crate::model::definition::Task;
+use crate::model::fault::Spot;
 use crate::model::limits::INSTANCES_PER_SET;
 use crate::model::scaleset::{
     Autoscale, Mode, Model, Policy, Provider, Rolling, Rule, ScaleIn, ScaleSet, Upgrade,
@@ -47,12 +50,14 @@ const AUTOSCALE: Shape = Shape {
     fields: &[&["min", "max", "every", "cooldown", "rules", "files", "env", "dir", "timeout"]],
     unsupported: job::UNSUPPORTED,
 };
-const RULE: Shape = Shape { what: "a rule", fields: &[&["metric", "above", "below", "by"]], unsupported: &[] };
+const RULE: Shape =
+    Shape { what: "a rule", fields: &[&["metric", "above", "below", "by"]], unsupported: &[] };
 const ROLLING: Shape =
     Shape { what: "`rolling`", fields: &[&["batch", "max_unhealthy", "pause"]], unsupported: &[] };
 const REPAIR: Shape = Shape { what: "`repair`", fields: &[&["grace"]], unsupported: &[] };
 
-pub fn read(fields: &Fields, folder: &mut Folder) -> ScaleSet {
+pub fn read(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> ScaleSet {
+    mark(spots, fields, &[("site", Spot::Site), ("mode", Spot::Mode), ("image", Spot::Image)]);
     let autoscale = fields.nested("autoscale", &AUTOSCALE).map(|fields| autoscale(&fields, folder));
     let mut working = WorkingFolder::new(folder);
     let (mut job, provider) = maker(fields, &mut working);
@@ -90,7 +95,8 @@ fn policy(fields: &Fields) -> Policy {
     let mut zones: Vec<String> = Vec::new();
     fields.list("zones", |node| match value::label(node)? {
         zone if zones.contains(&zone) => {
-            Err(Problem::new(node.span, format!("the zone {} is already listed", quote(&zone))).hint("remove one"))
+            Err(Problem::new(node.span, format!("the zone {} is already listed", quote(&zone)))
+                .hint("remove one"))
         }
         zone => {
             zones.push(zone);
@@ -105,14 +111,17 @@ fn policy(fields: &Fields) -> Policy {
         terminate_notice: fields.get("terminate_notice", value::period_or_zero),
         upgrade,
         rolling: rolling.unwrap_or_default(),
-        repair_after: fields.nested("repair", &REPAIR).and_then(|it| it.require("grace", value::period_or_zero)),
+        repair_after: fields
+            .nested("repair", &REPAIR)
+            .and_then(|it| it.require("grace", value::period_or_zero)),
         replace_after: fields.get("replace_after", value::period),
     }
 }
 
 pub fn capacity(node: &Node) -> Checked<u32> {
     node.text()?.parse().ok().filter(|count| *count <= INSTANCES_PER_SET).ok_or_else(|| {
-        node.expected("a number of instances").hint(format!("write a whole number from 0 to {INSTANCES_PER_SET}"))
+        node.expected("a number of instances")
+            .hint(format!("write a whole number from 0 to {INSTANCES_PER_SET}"))
     })
 }
 
@@ -150,7 +159,8 @@ fn maker(fields: &Fields, working: &mut WorkingFolder) -> (Task, Option<Provider
 fn autoscale(fields: &Fields, folder: &mut Folder) -> Autoscale {
     let mut working = WorkingFolder::new(folder);
     let mut job = working.setting(fields);
-    let rules = fields.list("rules", |node| Ok(rule(&Fields::new(node, &RULE, fields.problems)?, &mut working, &job)));
+    let rules = fields
+        .list("rules", |node| Ok(rule(&Fields::new(node, &RULE, fields.problems)?, &mut working, &job)));
     working.check_programs(job.files.iter_mut(), fields.problems);
     let (min, max) = (fields.require("min", capacity), fields.require("max", capacity));
     if max.is_some() && min > max {
@@ -179,7 +189,11 @@ fn rule(fields: &Fields, working: &mut WorkingFolder, job: &Task) -> Rule {
     }
     let (above, below) = (fields.get("above", number), fields.get("below", number));
     if above.is_some() && below > above {
-        fields.forbid("below", "is more than `above`", "the set grows above one, and shrinks below the other");
+        fields.forbid(
+            "below",
+            "is more than `above`",
+            "the set grows above one, and shrinks below the other",
+        );
     }
     let metric = working.script(fields, "metric", job).unwrap_or_default();
     Rule { metric, above, below, by: fields.get("by", value::count) }

@@ -12,12 +12,13 @@ use super::artifact::{Artifact, Label};
 use super::calendar::Cron;
 use super::id::Hash;
 use super::name::Name;
+use super::scaleset::{Resizing, ScaleSet};
 use super::service::{Client, Service};
 use super::time::Period;
 
 pub type Values = BTreeMap<String, String>;
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
@@ -46,10 +47,11 @@ pub enum Kind {
     Artifact,
     Service,
     Client,
+    Scaleset,
 }
 
 impl Kind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Target,
         Self::Group,
         Self::Task,
@@ -58,6 +60,7 @@ impl Kind {
         Self::Artifact,
         Self::Service,
         Self::Client,
+        Self::Scaleset,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -70,6 +73,7 @@ impl Kind {
             Self::Artifact => "artifact",
             Self::Service => "service",
             Self::Client => "client",
+            Self::Scaleset => "scaleset",
         }
     }
 }
@@ -91,6 +95,8 @@ pub enum Definition {
     Artifact(Artifact),
     Service(Box<Service>),
     Client(Box<Client>),
+    Scaleset(Box<ScaleSet>),
+    Resizing(Resizing),
 }
 
 impl Definition {
@@ -100,10 +106,11 @@ impl Definition {
             Self::Group(_) => Kind::Group,
             Self::Task(_) => Kind::Task,
             Self::Workflow(_) => Kind::Workflow,
-            Self::Schedule(_) => Kind::Schedule,
+            Self::Schedule(_) | Self::Resizing(_) => Kind::Schedule,
             Self::Artifact(_) => Kind::Artifact,
             Self::Service(_) => Kind::Service,
             Self::Client(_) => Kind::Client,
+            Self::Scaleset(_) => Kind::Scaleset,
         }
     }
 
@@ -120,6 +127,7 @@ impl Definition {
             Self::Workflow(workflow) => {
                 workflow.files.iter().chain(workflow.steps.iter().flat_map(|step| &step.job.files)).collect()
             }
+            Self::Scaleset(set) => set.jobs().flat_map(|job| &job.files).collect(),
             _ => self.job().into_iter().flat_map(|job| &job.files).collect(),
         }
     }
@@ -130,9 +138,13 @@ impl Definition {
             Self::Task(task) => Some(task),
             Self::Service(service) => Some(&service.job),
             Self::Client(client) => Some(&client.job),
-            Self::Target(_) | Self::Group(_) | Self::Workflow(_) | Self::Schedule(_) | Self::Artifact(_) => {
-                None
-            }
+            Self::Scaleset(_)
+            | Self::Resizing(_)
+            | Self::Target(_)
+            | Self::Group(_)
+            | Self::Workflow(_)
+            | Self::Schedule(_)
+            | Self::Artifact(_) => None,
         }
     }
 }

@@ -17,6 +17,7 @@ pub enum Namespace {
     Artifact,
     Service,
     Client,
+    Scaleset,
 }
 
 impl Namespace {
@@ -34,11 +35,12 @@ impl Namespace {
             Self::Artifact => "artifact",
             Self::Service => "service",
             Self::Client => "client",
+            Self::Scaleset => "scale set",
         }
     }
 
     /// Those whose definitions a site's nodes keep running.
-    pub const STANDING: [Self; 2] = [Self::Service, Self::Client];
+    pub const STANDING: [Self; 3] = [Self::Service, Self::Client, Self::Scaleset];
 }
 
 impl From<Kind> for Namespace {
@@ -51,6 +53,7 @@ impl From<Kind> for Namespace {
             Kind::Artifact => Self::Artifact,
             Kind::Service => Self::Service,
             Kind::Client => Self::Client,
+            Kind::Scaleset => Self::Scaleset,
         }
     }
 }

@@ -31,4 +31,8 @@ pub enum Spot {
     Site,
     /// A client's or a schedule's `service`.
     Service,
+    Mode,
+    Image,
+    /// A schedule's `scaleset`.
+    Scaleset,
 }

@@ -47,3 +47,8 @@ pub const ARTIFACTS_PER_JOB: usize = 64;
 pub const TTL: std::ops::RangeInclusive<super::time::Period> =
     super::time::Period(200)..=super::time::Period::minutes(60);
 pub const LEASES_PER_SITE: usize = 10_000;
+pub const INSTANCES_PER_SET: u32 = 10_000;
+/// It leaves room for an instance's id.
+pub const SET_NAME_BYTES: usize = 100;
+/// One `scaleset add` with its parameters, or the like.
+pub const SET_ORDER_BYTES: usize = 16 * KIB;

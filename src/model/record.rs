@@ -8,6 +8,7 @@ use super::edit::{Edit, SiteCopy};
 use super::frame::Holding;
 use super::grant::Credential;
 use super::id::Hash;
+use super::scaleset::RemoteOrder;
 use super::site::{Bulletin, Founding};
 use super::stream::{Envelope, Position};
 use super::time::WallTime;
@@ -60,6 +61,7 @@ records! {
     32 Answer(Answer) critical: false,
     40 Founding(Founding) critical: true,
     41 Bulletin(Bulletin) critical: false,
+    45 SetOrder(Box<RemoteOrder>) critical: false,
 }
 
 /// The first record of each incarnation. It carries the author's credential, so a stream can be admitted

@@ -56,7 +56,6 @@ impl ScaleSet {
     pub fn jobs(&self) -> impl Iterator<Item = &Task> {
         std::iter::once(&self.model.job).chain(self.autoscale.as_ref().map(|it| &it.job))
     }
-
 }
 
 sparse! {

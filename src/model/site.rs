@@ -57,6 +57,11 @@ pub struct Founding {
 pub enum Topic {
     Voters,
     Service(Name),
+    Set(Name),
+    /// One shard of a scale set's instances.
+    Instances(Name, u64),
+    /// How far each hub's orders for scale sets have been applied.
+    Watermarks,
 }
 
 /// A part of the group's state, for those outside it. Of each topic, the highest version holds.

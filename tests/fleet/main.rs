@@ -20,6 +20,7 @@ mod outages;
 mod relay;
 mod retention;
 mod runner;
+mod scalesets;
 mod services;
 mod steering;
 mod topologies;

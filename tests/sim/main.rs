@@ -16,5 +16,6 @@ mod reference;
 mod rules;
 mod runner;
 mod scalesets;
+mod scalesets;
 mod seeds;
 mod view;

@@ -69,6 +69,11 @@ impl Chores {
         self.jobs.borrow().keys().copied().filter(|id| id.run.is_kin_of(kin)).collect()
     }
 
+    /// Whether it is running, or has an inherited result that nobody has taken.
+    pub fn has(&self, id: JobId) -> bool {
+        self.jobs.borrow().contains_key(&id)
+    }
+
     /// One that is not known has vanished.
     pub async fn wait(&self, id: JobId) -> JobResult {
         self.attached().await;

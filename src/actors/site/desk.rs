@@ -24,6 +24,7 @@ const MOVE_TIME: Duration = Duration::from_secs(120);
 pub fn takes(request: &Request) -> bool {
     use Request::*;
     matches!(request, Lease(_) | Leases(_) | Services(_) | MoveService(_) | RecoverSite(_) | RemoveMember(_))
+        || matches!(request, ListSets(_) | ShowSet(_) | OrderSet(_) | InstanceJob(_))
 }
 
 impl Post {
@@ -62,6 +63,14 @@ impl Post {
             }
             Request::RemoveMember(m::RemoveMember { node }) => {
                 self.in_time(self.group.remove(node)).await?.map(|_| m::RemoveMember::reply(()))?
+            }
+            Request::ListSets(_) => m::ListSets::reply(self.list_sets().await?),
+            Request::ShowSet(m::ShowSet { set }) => m::ShowSet::reply(self.show_set(set).await?),
+            Request::OrderSet(m::OrderSet { set, order }) => {
+                m::OrderSet::reply(self.order_set(set, order).await?)
+            }
+            Request::InstanceJob(m::InstanceJob { set, id }) => {
+                m::InstanceJob::reply(self.instance_job(set, id).await?)
             }
             _ => return Err(Refusal::new("this message is not about the site")),
         })

@@ -11,10 +11,12 @@ pub mod desk;
 mod holding;
 mod links;
 mod service;
+mod sets;
 mod stage;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -51,6 +53,7 @@ const HANDOVER_GLANCE: Duration = Duration::from_millis(2);
 pub struct Post {
     shared: Arc<Shared>,
     boot: BootId,
+    metadata: Option<SocketAddr>,
     group: Rc<Group>,
     charter: watch::Receiver<Arc<Charter>>,
     chores: Chores,
@@ -93,6 +96,8 @@ pub struct Setup {
     pub charter: Charter,
     pub memos: BTreeMap<String, Memo>,
     pub boot: BootId,
+    /// Where instances reach their metadata endpoint. Absent: on loopback.
+    pub metadata: Option<SocketAddr>,
     /// Absent under `run FILE`, where only steps take leases.
     pub endpoint: Option<Endpoint>,
 }
@@ -110,7 +115,7 @@ pub struct Competitor {
 
 impl Competitor {
     pub fn new(
-        Setup { start, charter, memos, boot, endpoint }: Setup,
+        Setup { start, charter, memos, boot, metadata, endpoint }: Setup,
         shared: Arc<Shared>,
     ) -> anyhow::Result<Self> {
         let (links, charter) =
@@ -121,6 +126,7 @@ impl Competitor {
         let post = Rc::new(Post {
             shared,
             boot,
+            metadata,
             group,
             charter: charter.subscribe(),
             chores,
@@ -197,6 +203,11 @@ impl Actor for Competitor {
                 actix::ActorContext::terminate(context);
             }
         }));
+        if self.endpoint.is_some() {
+            let post = Rc::clone(&self.post);
+            let sets = actix::spawn(async move { sets::keep(&post).await });
+            context.spawn(sets.into_actor(self).map(|ended, _, _| ended.expect("no keeper panics")));
+        }
         self.staff(context);
     }
 }

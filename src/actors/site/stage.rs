@@ -133,7 +133,11 @@ impl Post {
             .ok()
             .filter(|_| !stages.is_empty())
             .map(|json| Memo { artifacts, json: json.into() });
-        let key = memo_key(thing);
+        self.keep_memo(memo_key(thing), memo).await;
+    }
+
+    /// Returns when it is durable.
+    pub async fn keep_memo(&self, key: String, memo: Option<Memo>) {
         if self.shared.call(move |node| node.handle_memo(key, memo)).await.is_err() {
             // The agent is stopping, and nothing may go on as if this were durable.
             std::future::pending().await

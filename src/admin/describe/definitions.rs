@@ -103,9 +103,14 @@ impl Sight<'_> {
         let (catalog, own) = (&self.known.catalog, self.known.me.seat.scope());
         let scope = if edition.scope == Scope::Fleet { &own } else { &edition.scope };
         let definition = edition.definition().and_then(|(_, body)| self.known.definition(body));
-        let mut fields = definition
-            .as_ref()
-            .map_or_else(|| object(json!({"arrived": false})), |it| object(json!(it)[kind.as_str()].take()));
+        let mut fields = definition.as_ref().map_or_else(
+            || object(json!({"arrived": false})),
+            |it| object(json!(it)).into_iter().flat_map(|(_, body)| object(body)).collect(),
+        );
+        for part in ["policy", "model"] {
+            let nested = fields.remove(part).map(object).unwrap_or_default();
+            fields.extend(nested);
+        }
         // The view has one `site`, which for an edge's edit is the same.
         if edition.scope != Scope::Fleet {
             fields.remove("site");

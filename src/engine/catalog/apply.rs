@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::check::check;
-use super::{History, NODE_TYPE};
+use super::{History, NODE_TYPE, scalesets};
 use crate::engine::{Node, Refusal, payload};
 use crate::model::definition::{Definition, Document, Kind};
 use crate::model::edit::{Edit, Namespace, Part, Subject, Value, Version};
@@ -116,6 +116,7 @@ impl Node {
             {
                 schedule.target = Some(me.clone());
             }
+            Definition::Scaleset(set) => scalesets::fill_in(&self.known, set),
             Definition::Service(service) if service.site.is_none() => {
                 service.site = Some(self.known.me.seat.site.clone())
             }
@@ -194,6 +195,11 @@ impl Node {
         {
             return Err(Refusal::new(format!("`{name}` is a node, and so always a target")));
         }
+        if kind == Kind::Target && !self.known.catalog.histories.get(&subject).is_some_and(defines) {
+            let refusal =
+                Refusal::new(format!("`{name}` is an instance of a scale set, and so always a target"));
+            return Err(refusal.hint("`outstation scaleset remove` deletes the instance"));
+        }
         if let Some((user_kind, user)) = super::check::first_user(&self.known, kind, name) {
             let refusal = Refusal::new(format!("the {user_kind} `{user}` still names the {kind} `{name}`"));
             return Err(refusal.hint(format!("change or delete `{user}` first")));
@@ -214,6 +220,9 @@ impl Node {
     ) -> Result<(), Refusal> {
         let scope = self.known.commands()?;
         self.known.check_commands(kind, name)?;
+        if kind == Kind::Scaleset {
+            return Err(scalesets::always_active());
+        }
         if kind == Kind::Artifact {
             return Err(Refusal::new("an artifact is always active").hint("disable the task that uses it"));
         }

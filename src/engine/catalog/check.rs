@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::scalesets;
 use crate::engine::tasking::{Recipe, check_scheduled, resolve_params};
 use crate::engine::{Known, Refusal};
 use crate::model::definition::{Definition, Document, Kind, Schedule, Target, Task, Workflow};
@@ -33,7 +34,7 @@ pub fn check(known: &Known, documents: &[Document], files: &BTreeSet<Hash>) -> V
         placed: BTreeMap::new(),
         faults: Vec::new(),
     };
-    for (index, Document { name, definition, .. }) in documents.iter().enumerate() {
+    for (index, Document { name, definition, active, .. }) in documents.iter().enumerate() {
         let kind = definition.kind();
         let stored = known.catalog.definition(kind.into(), name, &known.me.seat.scope());
         if let Some((other, _)) = stored.filter(|(other, _)| *other != kind) {
@@ -65,6 +66,16 @@ pub fn check(known: &Known, documents: &[Document], files: &BTreeSet<Hash>) -> V
             Definition::Task(_) => {}
             Definition::Service(service) => checker.site(index, service.site.as_ref()),
             Definition::Client(client) => checker.service(index, client.service.as_ref()),
+            Definition::Scaleset(set) => {
+                checker.site(index, set.site.as_ref());
+                let inactive = (*active == Some(false)).then(|| (Spot::Name, scalesets::always_active()));
+                for (spot, refusal) in scalesets::faults(known, name, set).into_iter().chain(inactive) {
+                    checker.fault(index, spot, refusal);
+                }
+            }
+            Definition::Resizing(it) => {
+                _ = checker.require(index, Spot::Scaleset, Kind::Scaleset, &it.scaleset)
+            }
             Definition::Artifact(_) => {
                 checker.fault(index, Spot::Name, Refusal::new("an artifact is pushed, and not applied"));
             }
@@ -321,6 +332,10 @@ pub fn first_user(known: &Known, kind: Kind, name: &Name) -> Option<(Kind, Name)
                 (Definition::Schedule(schedule), Kind::Group) => schedule.group.as_ref() == named,
                 (Definition::Schedule(schedule), Kind::Service) => schedule.service.as_ref() == named,
                 (Definition::Client(client), Kind::Service) => client.service.as_ref() == named,
+                (Definition::Resizing(resizing), Kind::Scaleset) => resizing.scaleset == *name,
+                (Definition::Scaleset(set), Kind::Artifact) => {
+                    set.model.labels().any(|it| it.whole() == name)
+                }
                 (other, Kind::Artifact) => other.job().is_some_and(names_artifact),
                 _ => false,
             };

@@ -81,7 +81,9 @@ impl Inventory {
                 scope,
             }
         };
-        let mut drafts: BTreeMap<&Name, Draft<'_>> = BTreeMap::new();
+        let (names, instances): (Vec<Name>, Vec<Target>) = known.instance_targets().into_iter().unzip();
+        let instances = instances.into_iter().map(|target| draft(target, &Scope::Fleet));
+        let mut drafts: BTreeMap<&Name, Draft<'_>> = names.iter().zip(instances).collect();
         for name in known.members.iter().map(|member| &member.grant.seat.name) {
             let target = Target { kind: NODE_TYPE.to_owned(), node: Some(name.clone()), ..Target::default() };
             drafts.insert(name, draft(target, &Scope::Fleet));

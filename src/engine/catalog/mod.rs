@@ -4,6 +4,7 @@ mod apply;
 mod check;
 mod inventory;
 mod publish;
+mod scalesets;
 
 use std::collections::BTreeMap;
 
@@ -208,6 +209,16 @@ impl Catalog {
                 history.seen_from(viewpoint).filter(defined).or_else(|| elsewhere().filter(defined))?,
             ))
         })
+    }
+
+    /// What holds from this viewpoint, deletions too.
+    pub fn editions(
+        &self,
+        namespace: Namespace,
+        viewpoint: &Scope,
+    ) -> impl Iterator<Item = (&Name, &Edition)> {
+        self.definitions(namespace)
+            .filter_map(move |(name, history)| Some((name, history.seen_from(viewpoint)?)))
     }
 
     /// The sites at which an edit of their own holds.

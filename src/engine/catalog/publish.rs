@@ -100,9 +100,10 @@ impl<'a> Needs<'a> {
                     (_, Some(group)) => whole(self.group(group).into_keys().collect()),
                     (None, None) => at(schedule.service.and_then(|it| self.known.site_of_service(&it))),
                 },
+                Some(Definition::Resizing(resizing)) => at(self.known.site_of_set(&resizing.scaleset)),
                 _ => BTreeMap::new(),
             },
-            Namespace::Service | Namespace::Client => {
+            Namespace::Service | Namespace::Client | Namespace::Scaleset => {
                 at(self.known.defined(namespace, name).and_then(|it| self.known.site_of(&it)))
             }
             Namespace::Work | Namespace::Artifact => BTreeMap::new(),

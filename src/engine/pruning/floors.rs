@@ -49,6 +49,9 @@ impl Judge<'_> {
                 let founder = self.node.site.group(site).is_some_and(|group| group.founder == known.me.key);
                 (self.node.site.holds_bulletin(site, it) || (founder && it.topic == Topic::Voters), 0)
             }
+            (Record::SetOrder(it), Audience::Orders(site)) => {
+                (known.sets.awaits(site, known.me.key, it.serial), 0)
+            }
             (Record::Presence(it), _) => {
                 (known.members.get(&known.me.key).is_some_and(|me| me.presence == *it), 0)
             }

@@ -26,7 +26,8 @@ pub fn wanted(autoscale: &Autoscale, capacity: u32, readings: &[Option<f64>]) ->
     if let Some(by) = high.map(|(rule, _)| step(rule)).max() {
         return capacity.saturating_add(by).min(autoscale.max).max(capacity);
     }
-    let all_low = rules().all(|(rule, value)| value.is_some_and(|it| rule.below.is_none_or(|below| it < below)));
+    let all_low =
+        rules().all(|(rule, value)| value.is_some_and(|it| rule.below.is_none_or(|below| it < below)));
     let by = rules().filter(|(rule, _)| rule.below.is_some()).map(|(rule, _)| step(rule)).min();
     let Some(by) = by.filter(|_| all_low) else { return capacity };
     // The same load on fewer instances must not ask for them back.
@@ -60,7 +61,13 @@ pub struct Timetable {
 
 /// Adds the schedules that have fallen due, oldest first, so the latest has the last word.
 /// Nothing fires while the clock is before `right_from`, and so known to be wrong.
-pub fn fire(set: &Set, timetables: &BTreeMap<Name, Timetable>, now: Now, right_from: WallTime, plan: &mut Plan) {
+pub fn fire(
+    set: &Set,
+    timetables: &BTreeMap<Name, Timetable>,
+    now: Now,
+    right_from: WallTime,
+    plan: &mut Plan,
+) {
     if now.wall < right_from {
         plan.has_come(wake_for(right_from, now), now);
         return;

@@ -29,8 +29,14 @@ pub struct Sets {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Only a controller may choose between definitions of one generation, or nodes would take turns.
-    Define { generation: u64, spec: Box<Spec>, salt: Hash },
-    Delete { generation: u64 },
+    Define {
+        generation: u64,
+        spec: Box<Spec>,
+        salt: Hash,
+    },
+    Delete {
+        generation: u64,
+    },
     Order(SetOrder),
     /// An order that every node of the site may pass on, and that is applied once.
     Relay(PublicKey, RemoteOrder),
@@ -39,7 +45,12 @@ pub enum Command {
     Reports(Vec<(InstanceId, Report)>),
     /// An instance lets itself go before its deadline.
     Approve(InstanceId),
-    Hold { id: InstanceId, node: Name, reason: HoldReason, on: bool },
+    Hold {
+        id: InstanceId,
+        node: Name,
+        reason: HoldReason,
+        on: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,18 +70,32 @@ pub enum Move {
     Lapse(Name),
     Upgrade(InstanceId),
     Halt(String),
-    Autoscale { from: u32, to: u32 },
+    Autoscale {
+        from: u32,
+        to: u32,
+    },
     /// Without a capacity, it only moves the schedule's watermark.
-    Fire { schedule: Name, time: WallTime, capacity: Option<u32> },
+    Fire {
+        schedule: Name,
+        time: WallTime,
+        capacity: Option<u32>,
+    },
     Unschedule(Name),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Report {
     /// `of` is the generation and the turn that the health and the error belong to.
-    Status { of: (u32, u32), made: Option<Made>, health: Health, error: Option<String> },
+    Status {
+        of: (u32, u32),
+        made: Option<Made>,
+        health: Health,
+        error: Option<String>,
+    },
     /// Its node never held its version of the model, and never will.
-    Outrun { generation: u32 },
+    Outrun {
+        generation: u32,
+    },
     Gone,
 }
 
@@ -160,7 +185,15 @@ impl Sets {
         }
         let next_id = self.deleted.remove(name).map_or(self.skipped_ids + 1, |(_, next)| next);
         let capacity = spec.clamp(spec.policy.capacity).min(INSTANCES_PER_SET);
-        let set = Set { spec: spec.clone(), generation, declared_in: generation, salt, capacity, next_id, ..Set::default() };
+        let set = Set {
+            spec: spec.clone(),
+            generation,
+            declared_in: generation,
+            salt,
+            capacity,
+            next_id,
+            ..Set::default()
+        };
         self.sets.insert(name.clone(), Arc::new(set));
     }
 }
@@ -180,8 +213,11 @@ impl Set {
             Command::Delete { .. } => {}
             Command::Order(order) => return self.obey(order, at),
             // A later definition, which came by another way, has overruled it.
-            Command::Relay(_, RemoteOrder { generation, order: SetOrder::Scale(_), .. }) if generation < self.declared_in => {}
-            Command::Relay(_, RemoteOrder { order, .. }) => self.refused = self.obey(order, at).err().map(|it| it.message),
+            Command::Relay(_, RemoteOrder { generation, order: SetOrder::Scale(_), .. })
+                if generation < self.declared_in => {}
+            Command::Relay(_, RemoteOrder { order, .. }) => {
+                self.refused = self.obey(order, at).err().map(|it| it.message)
+            }
             Command::Moves(_) if !controls => return Err(Refusal::new("another node controls the set")),
             Command::Moves(moves) => {
                 let mut counted = self.counted().count();
@@ -196,7 +232,9 @@ impl Set {
                 self.staying(id)?.holds.insert((node, reason));
             }
             Command::Hold { id, node, reason, on: false } => {
-                self.instances.entry(id).and_modify(|it| it.holds.retain(|hold| *hold != (node.clone(), reason)));
+                self.instances
+                    .entry(id)
+                    .and_modify(|it| it.holds.retain(|hold| *hold != (node.clone(), reason)));
             }
         }
         Ok(Done::default())
@@ -279,7 +317,9 @@ impl Set {
                     *counted += usize::from(instance.counts());
                 }
             }
-            Move::Forget(id) => *counted -= usize::from(self.instances.remove(&id).is_some_and(|it| it.counts())),
+            Move::Forget(id) => {
+                *counted -= usize::from(self.instances.remove(&id).is_some_and(|it| it.counts()))
+            }
             Move::Lapse(node) => {
                 self.instances.values_mut().for_each(|it| it.holds.retain(|(holder, _)| *holder != node));
             }
@@ -312,7 +352,8 @@ impl Set {
     pub fn would_learn(&self, id: InstanceId, report: &Report) -> bool {
         self.instances.get(&id).is_some_and(|it| match report {
             Report::Status { of, made, health, error } => {
-                it.made != *made || (*of == (it.generation, it.turn) && (it.health, &it.error) != (*health, error))
+                it.made != *made
+                    || (*of == (it.generation, it.turn) && (it.health, &it.error) != (*health, error))
             }
             Report::Outrun { generation } => it.generation == *generation && it.version != self.spec.version,
             Report::Gone => it.notice.is_some(),

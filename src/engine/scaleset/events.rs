@@ -15,7 +15,8 @@ const FIRST_WITH_TERMINATE: &str = "2019-01-01";
 
 /// An instance has one event in its life, so the incarnation follows from how far that has come.
 pub fn scheduled(name: &Name, set: &Set, id: InstanceId, api_version: &str) -> Value {
-    let document = |incarnation: u8, events: &[Value]| json!({"DocumentIncarnation": incarnation, "Events": events});
+    let document =
+        |incarnation: u8, events: &[Value]| json!({"DocumentIncarnation": incarnation, "Events": events});
     let Some(instance) = set.instances.get(&id) else { return document(4, &[]) };
     let Some(notice) = instance.notice.filter(|_| api_version >= FIRST_WITH_TERMINATE) else {
         return document(1, &[]);

@@ -19,10 +19,12 @@ impl super::Spec {
                 if !self.policy.zones.is_empty() && !self.policy.zones.contains(zone) =>
             {
                 let zones = self.policy.zones.join(", ");
-                Err(Refusal::new(format!("the set has no zone `{zone}`")).hint(format!("its zones are {zones}")))
+                Err(Refusal::new(format!("the set has no zone `{zone}`"))
+                    .hint(format!("its zones are {zones}")))
             }
             SetOrder::Act(Action::Deallocate, _) if !self.stoppable => {
-                Err(Refusal::new("the set's provider cannot stop an instance").hint("give it `start` and `stop`"))
+                Err(Refusal::new("the set's provider cannot stop an instance")
+                    .hint("give it `start` and `stop`"))
             }
             _ => Ok(()),
         }
@@ -45,7 +47,8 @@ impl super::Spec {
 impl Set {
     fn member(&mut self, id: InstanceId) -> Result<&mut Instance, Refusal> {
         self.instances.get_mut(&id).ok_or_else(|| {
-            Refusal::new(format!("the set has no instance {id}")).hint("`outstation scaleset show` lists them")
+            Refusal::new(format!("the set has no instance {id}"))
+                .hint("`outstation scaleset show` lists them")
         })
     }
 
@@ -92,8 +95,9 @@ impl Set {
                 ids.iter().try_for_each(|id| self.staying(*id).map(drop))?;
                 if ids.is_empty() {
                     let staying = self.instances.iter().filter(|(_, it)| it.notice.is_none());
-                    (ids, done.protected) =
-                        staying.map(|(id, _)| *id).partition(|id| self.instances[id].allows(Operation::SetWide));
+                    (ids, done.protected) = staying
+                        .map(|(id, _)| *id)
+                        .partition(|id| self.instances[id].allows(Operation::SetWide));
                 }
                 ids.sort_unstable();
                 ids.dedup();

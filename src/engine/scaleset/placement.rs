@@ -75,7 +75,9 @@ impl<'a> Placer<'a> {
     fn host(&self, zone: Option<&'a str>) -> Option<&'a Name> {
         let serves = |host: &&&Host| zone.is_none() || host.zone.is_none() || host.zone.as_deref() == zone;
         let names = self.hosts.iter().filter(serves).map(|host| &host.name);
-        names.min_by_key(|name| (self.on_node.get(name).unwrap_or(&0), self.in_domain.get(&(zone, *name)), *name))
+        names.min_by_key(|name| {
+            (self.on_node.get(name).unwrap_or(&0), self.in_domain.get(&(zone, *name)), *name)
+        })
     }
 
     /// `None` if no node that is present hosts the zone.

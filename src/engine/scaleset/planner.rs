@@ -91,7 +91,8 @@ impl Planner {
         let (mut room, mut lapsed) = ((set.capacity as usize).saturating_sub(lost), BTreeSet::new());
         for (id, instance) in &set.instances {
             // A process that is cut off with its node may well still be at the work that it holds for.
-            let holders = instance.holds.iter().map(|(node, _)| node).filter(|_| instance.place.is_reachable(hosts));
+            let holders =
+                instance.holds.iter().map(|(node, _)| node).filter(|_| instance.place.is_reachable(hosts));
             lapsed.extend(holders.filter(|node| overdue.contains(node) || has_left(node)));
             let Some(node) = &instance.place.node else { continue };
             let due = has_left(node) || (overdue.contains(node) && room > 0);
@@ -99,7 +100,8 @@ impl Planner {
                 plan.moves.push(Move::Find(*id));
             } else if due
                 && instance.counts()
-                && let Some(place) = placer.get_or_insert_with(|| Placer::new(set, hosts)).instead_of(&instance.place)
+                && let Some(place) =
+                    placer.get_or_insert_with(|| Placer::new(set, hosts)).instead_of(&instance.place)
             {
                 room = room.saturating_sub(1);
                 plan.moves.push(Move::Lose(*id, place));
@@ -117,7 +119,8 @@ impl Planner {
             let mut placer = Placer::new(set, hosts);
             for (id, instance) in unplaced {
                 placer.vacate(&instance.place);
-                plan.moves.extend(placer.within(instance.place.zone.as_deref()).map(|at| Move::Place(id, at)));
+                plan.moves
+                    .extend(placer.within(instance.place.zone.as_deref()).map(|at| Move::Place(id, at)));
             }
             let missing = capacity.saturating_sub(counted).min(MOVES_AT_ONCE);
             plan.moves.extend(std::iter::from_fn(|| placer.anywhere()).take(missing).map(Move::Create));
@@ -129,13 +132,15 @@ impl Planner {
 
     fn repair(&mut self, set: &Set, hosts: &[Host], now: Now, plan: &mut Plan) {
         let reachable = set.counted().filter(|(_, it)| it.place.is_reachable(hosts));
-        let ailing = reachable.clone().filter(|(_, it)| it.goal == Goal::Run && it.health == Health::Unhealthy);
+        let ailing =
+            reachable.clone().filter(|(_, it)| it.goal == Goal::Run && it.health == Health::Unhealthy);
         track(&mut self.unhealthy_since, ailing.map(|(id, it)| ((id, it.generation), now.steady)));
         let grace = set.spec.policy.repair_after.filter(|_| !set.repairs_are_suspended());
         let Some(grace) = grace.filter(|_| !self.unhealthy_since.is_empty()) else { return };
 
         let leaving = set.instances.values().filter(|it| it.place.is_reachable(hosts));
-        let leaving = leaving.filter(|it| it.notice.is_some_and(|notice| notice.cause == Cause::Repair)).count();
+        let leaving =
+            leaving.filter(|it| it.notice.is_some_and(|notice| notice.cause == Cause::Repair)).count();
         let on_trial = reachable.filter(|(_, it)| it.on_trial && it.goal == Goal::Run);
         let on_trial = on_trial.filter(|(_, it)| it.allows(Operation::Eviction)).count();
         let limit = (set.capacity as usize / INSTANCES_PER_REPAIR).max(1);

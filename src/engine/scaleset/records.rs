@@ -6,24 +6,26 @@ use std::sync::Arc;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use super::{Set, Spec};
 use super::autoscale::Timetable;
 use super::view::{InstanceView, SetView};
+use super::{Set, Spec};
 use crate::engine::{Known, Node, Refusal};
+use crate::model::artifact::Label;
 use crate::model::calendar::{TIMEZONE_PROPERTY, time_zone};
 use crate::model::definition::{Definition, Kind, Target, Values};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::{Role, Scope};
 use crate::model::id::{Hash, PublicKey};
-use crate::model::artifact::Label;
-use crate::model::limits::{RECORD_BYTES, SET_ORDER_BYTES};
 use crate::model::job::JobId;
+use crate::model::limits::{RECORD_BYTES, SET_ORDER_BYTES};
 use crate::model::name::Name;
 use crate::model::record::Record;
-use crate::model::scaleset::{INSTANCE_TYPE, InstanceId, Own, RemoteOrder, ScaleSet, SetOrder, instance_name};
+use crate::model::scaleset::{
+    INSTANCE_TYPE, InstanceId, Own, RemoteOrder, ScaleSet, SetOrder, instance_name,
+};
 use crate::model::site::{Fence, Topic};
-use crate::model::time::WallTime;
 use crate::model::stream::Audience;
+use crate::model::time::WallTime;
 
 /// A set is reported in this many parts, so that each fits a record and a change costs the uplink little.
 const SHARDS: u64 = 128;
@@ -50,6 +52,12 @@ pub struct Duties {
     pub hosts: BTreeMap<Name, bool>,
     /// While the wall clock is before this, it is known to be wrong.
     pub clock_right_from: WallTime,
+}
+
+impl Duties {
+    pub fn has_any(&self) -> bool {
+        self.declared.values().any(|it| it.set.is_some())
+    }
 }
 
 /// What each site has reported, and has yet to.
@@ -99,7 +107,9 @@ impl Ledger {
                 before.unwrap_or_default() != places
             }
             Topic::Watermarks => {
-                for (author, serial) in serde_json::from_slice::<BTreeMap<PublicKey, u64>>(json).unwrap_or_default() {
+                for (author, serial) in
+                    serde_json::from_slice::<BTreeMap<PublicKey, u64>>(json).unwrap_or_default()
+                {
                     let pending = self.orders.entry((site.clone(), author)).or_default();
                     pending.applied = pending.applied.max(serial);
                     pending.orders.retain(|other, _| *other > serial);
@@ -121,8 +131,12 @@ impl Ledger {
         self.orders.get(&(site.clone(), author)).is_some_and(|it| it.orders.contains_key(&serial))
     }
 
-    pub(in crate::engine) fn orders_for(&self, site: &Name) -> impl Iterator<Item = (PublicKey, &RemoteOrder)> {
-        let of_site = self.orders.range((site.clone(), PublicKey([0; 32]))..=(site.clone(), PublicKey([255; 32])));
+    pub(in crate::engine) fn orders_for(
+        &self,
+        site: &Name,
+    ) -> impl Iterator<Item = (PublicKey, &RemoteOrder)> {
+        let of_site =
+            self.orders.range((site.clone(), PublicKey([0; 32]))..=(site.clone(), PublicKey([255; 32])));
         of_site.flat_map(|((_, author), pending)| pending.orders.values().map(|order| (*author, order)))
     }
 
@@ -146,7 +160,8 @@ impl Known {
     pub fn pinned(&self, label: &Label) -> Result<Label, Refusal> {
         let scope = self.me.seat.scope();
         let artifact = self.artifact(label, &scope)?;
-        let found = self.labelled(&scope).find(|(other, it, _)| *it == artifact && other.name() == label.name());
+        let found =
+            self.labelled(&scope).find(|(other, it, _)| *it == artifact && other.name() == label.name());
         Ok(found.filter(|_| label.is_latest()).map_or_else(|| label.clone(), |(label, ..)| label))
     }
 
@@ -166,11 +181,23 @@ impl Known {
                 continue;
             }
             for (id, zone, node) in roster.shards.values().flatten() {
-                let is_there = |node: &&Name| self.members.named(node.as_str()).is_some_and(|it| it.grant.seat.site == *site);
-                let Some(node) = node.as_ref().or(roster.controller.as_ref()).filter(is_there) else { continue };
+                let is_there = |node: &&Name| {
+                    self.members.named(node.as_str()).is_some_and(|it| it.grant.seat.site == *site)
+                };
+                let Some(node) = node.as_ref().or(roster.controller.as_ref()).filter(is_there) else {
+                    continue;
+                };
                 let properties = [("scaleset", Some(set.to_string())), ("zone", zone.clone())];
-                let properties = properties.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect();
-                let target = Target { kind: INSTANCE_TYPE.to_owned(), parent: None, node: Some(node.clone()), properties };
+                let properties = properties
+                    .into_iter()
+                    .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+                    .collect();
+                let target = Target {
+                    kind: INSTANCE_TYPE.to_owned(),
+                    parent: None,
+                    node: Some(node.clone()),
+                    properties,
+                };
                 targets.extend(instance_name(set, *id).parse().ok().map(|name| (name, target)));
             }
         }
@@ -198,16 +225,21 @@ impl Node {
         }
         // After a floor, an older order may be written again behind a newer one.
         if known.streams.of(Audience::Orders(me.site.clone())).all(|(_, stream)| stream.is_whole()) {
-            duties.orders = known.sets.orders_for(&me.site).map(|(author, it)| (author, it.clone())).collect();
+            duties.orders =
+                known.sets.orders_for(&me.site).map(|(author, it)| (author, it.clone())).collect();
         }
-        let seats = known.site_mates(&me.site).map(|it| &it.grant.seat).filter(|seat| seat.role != Role::Witness);
+        let seats =
+            known.site_mates(&me.site).map(|it| &it.grant.seat).filter(|seat| seat.role != Role::Witness);
         duties.hosts = seats.map(|seat| (seat.name.clone(), seat.is_hub())).collect();
-        if duties.declared.is_empty() {
+        if !duties.has_any() {
             return duties;
         }
         for (name, _) in known.catalog.list(Namespace::Schedule, &scope) {
             if let Some(Definition::Resizing(resizing)) = known.defined(Namespace::Schedule, name) {
-                let zone = known.node_property(&me.name, TIMEZONE_PROPERTY).and_then(time_zone).unwrap_or(TimeZone::UTC);
+                let zone = known
+                    .node_property(&me.name, TIMEZONE_PROPERTY)
+                    .and_then(time_zone)
+                    .unwrap_or(TimeZone::UTC);
                 let active = known.catalog.is_active(|| Subject::active(Namespace::Schedule, name), &scope);
                 let of_set = duties.timetables.entry(resizing.scaleset.clone()).or_default();
                 of_set.insert(name.clone(), Timetable { resizing, zone, active });
@@ -223,7 +255,8 @@ impl Node {
     /// The instance that is the job's target.
     pub(in crate::engine) fn instance_under(&self, job: JobId) -> Option<(Name, InstanceId)> {
         let plan = &self.live(job.run)?.0.plan;
-        let target = Some(plan.target_of(plan.index_of(job.ordinal)?)).filter(|it| &*it.kind == INSTANCE_TYPE)?;
+        let target =
+            Some(plan.target_of(plan.index_of(job.ordinal)?)).filter(|it| &*it.kind == INSTANCE_TYPE)?;
         let (set, id) = target.name.as_str().rsplit_once('-')?;
         Some((set.parse().ok()?, id.parse().ok()?))
     }
@@ -231,7 +264,8 @@ impl Node {
     /// As its site last reported it.
     pub fn reported_set(&self, site: &Name, name: &Name) -> Option<SetView> {
         let view: SetView = self.site.bulletin(site, Topic::Set(name.clone()))?;
-        let shard = |shard| self.site.bulletin::<Vec<InstanceView>>(site, Topic::Instances(name.clone(), shard));
+        let shard =
+            |shard| self.site.bulletin::<Vec<InstanceView>>(site, Topic::Instances(name.clone(), shard));
         let mut instances: Vec<_> = self.known.sets.shards(site, name).filter_map(shard).flatten().collect();
         instances.sort_by_key(|it| it.id);
         Some(SetView { name: name.clone(), site: site.clone(), reported: true, instances, ..view })
@@ -239,7 +273,9 @@ impl Node {
 
     /// One whose site has yet to report it.
     pub fn unreported_set(&self, name: &Name) -> Option<SetView> {
-        let Definition::Scaleset(defined) = self.known.defined(Namespace::Scaleset, name)? else { return None };
+        let Definition::Scaleset(defined) = self.known.defined(Namespace::Scaleset, name)? else {
+            return None;
+        };
         let spec = Spec::from(&*defined);
         let set = Set { capacity: spec.clamp(spec.policy.capacity), spec, ..Set::default() };
         Some(SetView { reported: true, ..SetView::new(name, defined.site.as_ref()?, &set, &[], None) })
@@ -254,20 +290,34 @@ impl Node {
 
     /// Of its definition, unless it has none.
     pub fn generation_of_set(&self, name: &Name) -> Option<u64> {
-        let edition = self.known.catalog.current(&Subject::definition(Namespace::Scaleset, name), &self.known.me.seat.scope())?;
+        let edition = self
+            .known
+            .catalog
+            .current(&Subject::definition(Namespace::Scaleset, name), &self.known.me.seat.scope())?;
         edition.definition().map(|_| edition.version.generation)
     }
 
     /// From the group's leader: every set of its site.
-    pub fn handle_sets_report(&mut self, position: Fence, views: Vec<SetView>, watermarks: &BTreeMap<PublicKey, u64>) {
+    pub fn handle_sets_report(
+        &mut self,
+        position: Fence,
+        views: Vec<SetView>,
+        watermarks: &BTreeMap<PublicKey, u64>,
+    ) {
         let site = self.known.me.seat.site.clone();
-        let known = self.known.sets.sets().filter(|(of, _)| *of == site).map(|(_, name)| (name.clone(), None));
-        let sets: BTreeMap<_, _> = known.chain(views.into_iter().map(|view| (view.name.clone(), Some(view)))).collect();
+        let known =
+            self.known.sets.sets().filter(|(of, _)| *of == site).map(|(_, name)| (name.clone(), None));
+        let sets: BTreeMap<_, _> =
+            known.chain(views.into_iter().map(|view| (view.name.clone(), Some(view)))).collect();
         for (name, mut view) in sets {
-            let mut shards: BTreeMap<_, _> = self.known.sets.shards(&site, &name).map(|shard| (shard, Vec::new())).collect();
+            let mut shards: BTreeMap<_, _> =
+                self.known.sets.shards(&site, &name).map(|shard| (shard, Vec::new())).collect();
             for instance in view.iter_mut().flat_map(|view| std::mem::take(&mut view.instances)) {
                 // They may be long.
-                shards.entry(instance.id % SHARDS).or_default().push(InstanceView { params: Values::new(), ..instance });
+                shards
+                    .entry(instance.id % SHARDS)
+                    .or_default()
+                    .push(InstanceView { params: Values::new(), ..instance });
             }
             self.handle_bulletin(Topic::Set(name.clone()), position, json(&view));
             for (shard, mut instances) in shards {
@@ -287,7 +337,11 @@ impl Node {
         if let Some(site) = self.known.site_of_set(name) {
             return Ok(site);
         }
-        let reported = self.known.sets.sets().filter(|(site, set)| set == name && self.reported_set(site, set).is_some());
+        let reported = self
+            .known
+            .sets
+            .sets()
+            .filter(|(site, set)| set == name && self.reported_set(site, set).is_some());
         match reported.map(|(site, _)| site).collect::<Vec<_>>().as_slice() {
             [] => Err(self.known.unknown(Kind::Scaleset, name)),
             [site] => Ok((*site).clone()),
@@ -319,8 +373,13 @@ impl Node {
         let last = pending.map_or(0, |it| it.orders.keys().next_back().copied().unwrap_or(it.applied));
         // With the time, a hub that was restored from a backup does not use a serial again.
         let serial = last.saturating_add(1).max(known.now.wall.0);
-        let edition = known.catalog.current(&Subject::definition(Namespace::Scaleset, &set), &Scope::Site(site.clone()));
+        let edition = known
+            .catalog
+            .current(&Subject::definition(Namespace::Scaleset, &set), &Scope::Site(site.clone()));
         let generation = edition.map_or(0, |it| it.version.generation);
-        self.write(Audience::Orders(site), Record::SetOrder(Box::new(RemoteOrder { serial, set, generation, order })));
+        self.write(
+            Audience::Orders(site),
+            Record::SetOrder(Box::new(RemoteOrder { serial, set, generation, order })),
+        );
     }
 }

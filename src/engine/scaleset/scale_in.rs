@@ -29,7 +29,8 @@ struct Domain {
 pub fn choose(set: &Set, capacity: u32) -> Vec<Choice> {
     let mut domains: BTreeMap<(Option<&str>, Option<&Name>), Domain> = BTreeMap::new();
     for (id, instance) in set.counted() {
-        let domain = domains.entry((instance.place.zone.as_deref(), instance.place.node.as_ref())).or_default();
+        let domain =
+            domains.entry((instance.place.zone.as_deref(), instance.place.node.as_ref())).or_default();
         domain.size += 1;
         domain.removable.extend(instance.allows(Operation::Eviction).then_some(id));
     }

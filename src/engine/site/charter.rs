@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::engine::Node;
 use crate::engine::authority::Member;
+use crate::engine::scaleset::records::Duties;
 use crate::model::definition::{Definition, Selector};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::Role;
@@ -41,6 +42,7 @@ pub struct Charter {
     pub mates: BTreeMap<Name, Mate>,
     /// Those that are active. `None`: it or one of its files has yet to arrive.
     pub standing: BTreeMap<(Namespace, Name), Option<Standing>>,
+    pub sets: Duties,
     /// What this node's properties add to a job's environment.
     pub properties: Vec<(String, String)>,
 }
@@ -58,7 +60,8 @@ impl Node {
             return charter;
         }
         (charter.group, charter.may_found) = (self.site.group(&me.seat.site), self.may_found());
-        for namespace in Namespace::STANDING {
+        charter.sets = self.set_duties();
+        for namespace in [Namespace::Service, Namespace::Client] {
             for (name, _) in known.catalog.list(namespace, &scope) {
                 let Some((_, body)) = known.catalog.definition(namespace, name, &scope) else { continue };
                 let definition = known.definition(body);
@@ -72,7 +75,7 @@ impl Node {
             }
         }
         // The inventory may be large, and is built only if something needs it.
-        let inventory = (!charter.standing.is_empty()).then(|| known.inventory());
+        let inventory = (!charter.standing.is_empty() || charter.sets.has_any()).then(|| known.inventory());
         for Member { grant, presence, .. } in known.site_mates(&me.seat.site) {
             let advertised =
                 presence.addresses.first().and_then(|it| it.rsplit_once(':')).map(|(host, _)| host);

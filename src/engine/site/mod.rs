@@ -90,11 +90,14 @@ impl Site {
         self.bulletins.get(&(site.clone(), bulletin.topic.clone())) == Some(bulletin)
     }
 
-    pub(super) fn fold_bulletin(&mut self, site: &Name, bulletin: Bulletin) {
+    /// Whether it is news.
+    pub(super) fn fold_bulletin(&mut self, site: &Name, bulletin: Bulletin) -> bool {
         let key = (site.clone(), bulletin.topic.clone());
-        if self.bulletins.get(&key).is_none_or(|held| *held < bulletin) {
+        let is_news = self.bulletins.get(&key).is_none_or(|held| *held < bulletin);
+        if is_news {
             self.bulletins.insert(key, bulletin);
         }
+        is_news
     }
 
     pub(super) fn fold_founding(
@@ -148,6 +151,7 @@ impl Known {
     pub fn site_of(&self, definition: &Definition) -> Option<Name> {
         match definition {
             Definition::Service(service) => service.site.clone(),
+            Definition::Scaleset(set) => set.site.clone(),
             Definition::Client(client) => self.site_of_service(client.service.as_ref()?),
             _ => None,
         }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::Refusal;
 use crate::engine::lease::{Change, Leases};
+use crate::engine::scaleset::{self, Sets};
 use crate::model::name::Name;
+use crate::model::scaleset::lease_name;
 use crate::model::site::Fence;
 use crate::model::time::WallTime;
 
@@ -23,6 +25,13 @@ pub enum Command {
     Leap(WallTime),
     /// The first of a recovered group: what its founder held of the last.
     Inherit(Box<SiteState>),
+    /// With a fence, it is from the set's controller if that is still the lease's.
+    Set {
+        set: Name,
+        fence: Option<Fence>,
+        at: WallTime,
+        command: scaleset::Command,
+    },
 }
 
 impl Command {
@@ -30,6 +39,7 @@ impl Command {
     pub fn is_open(&self) -> bool {
         match self {
             Self::Lease { .. } | Self::Absent(_) | Self::Leap(_) | Self::Inherit(_) => false,
+            Self::Set { .. } => true,
         }
     }
 }
@@ -50,6 +60,7 @@ pub struct SiteState {
     /// Members that the leader has not heard for a while.
     pub absent: BTreeSet<Name>,
     pub leases: Leases,
+    sets: Sets,
 }
 
 impl SiteState {
@@ -62,9 +73,23 @@ impl SiteState {
             Command::Lease { name, change, .. } => self.leases.apply(name, change, self.position),
             Command::Leap(now) => self.leap = Fence::index_beyond(self.leap, now),
             Command::Absent(absent) => self.absent = absent,
-            Command::Inherit(earlier) => self.leases = earlier.leases,
+            Command::Inherit(earlier) => {
+                (self.leases, self.sets) = (earlier.leases, earlier.sets);
+                self.sets.skip_ids();
+            }
+            Command::Set { set, fence, at, command } => {
+                let lease = lease_name(&set).and_then(|lease| self.leases.held.get(&lease));
+                let done =
+                    self.sets.apply(&set, command, lease.is_some_and(|it| Some(it.fence) == fence), at)?;
+                return Ok(serde_json::json!([self.position, done]));
+            }
         }
         Ok(serde_json::Value::Null)
+    }
+
+    /// `None` while a recovered group has yet to inherit them.
+    pub fn sets(&self) -> Option<&Sets> {
+        Some(&self.sets).filter(|sets| self.position < Fence::new(1, 0) || sets.were_recovered())
     }
 
     pub fn is_present(&self, node: &Name) -> bool {

@@ -27,6 +27,10 @@ pub struct Supervision {
 }
 
 impl Supervision {
+    pub(super) fn job_ids(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.keys().copied()
+    }
+
     /// While no runner is attached, nothing is known to be.
     pub(super) fn is_dead(&self, job: JobId) -> bool {
         self.attached && !self.jobs.contains_key(&job)
@@ -77,6 +81,7 @@ impl Node {
     pub fn handle_attached(&mut self, Attached { runner, running, ended, previous_exited_empty }: Attached) {
         let same = self.supervision.runner == Some(runner);
         self.supervision.attached = true;
+        self.site.charter_due = true;
         self.supervision.jobs =
             running.iter().chain(ended.iter().map(|result| &result.id)).map(|id| (*id, false)).collect();
         for id in self.runs.loaded().map(|run| run.id).collect::<Vec<_>>() {
@@ -115,6 +120,7 @@ impl Node {
         let job = result.id;
         self.supervision.jobs.remove(&job);
         self.load_run(job.run);
+        self.site.charter_due |= self.instance_under(job).is_some();
         match self.running_index(job) {
             Some(index) => self.record_result(index, result),
             // This version cannot evaluate the run. The runner keeps the result for one that can.
@@ -247,6 +253,7 @@ impl Node {
         let artifacts = live.artifacts_at(index).map(|(content, _)| content).collect();
         let files = Arc::clone(&live.recipe.files);
         self.supervision.jobs.insert(id, false);
+        self.site.charter_due |= self.instance_under(id).is_some();
         self.batch.effects.push(Effect::Job(JobEffect::Launch { job, files, artifacts }));
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use uuid::Uuid;
 
 use super::family::Family;
@@ -40,10 +40,14 @@ pub struct Jobs {
     buffer: Vec<u8>,
 }
 
+fn room_for_jobs() -> usize {
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let room = descriptors.saturating_sub(RESERVED_DESCRIPTORS) / DESCRIPTORS_PER_JOB;
+    room.clamp(1, Serial::MAX.into()) as usize
+}
+
 impl Jobs {
     pub fn new(runner: RunnerId, home: &Home) -> anyhow::Result<Self> {
-        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let room = descriptors.saturating_sub(RESERVED_DESCRIPTORS) / DESCRIPTORS_PER_JOB;
         Ok(Self {
             live: BTreeMap::new(),
             results: BTreeMap::new(),
@@ -53,7 +57,7 @@ impl Jobs {
             launcher: Launcher::new(home.folder.clone(), home.bin()),
             family: Family::new(runner)?,
             last_mark: Mark { runner, serial: 0 },
-            jobs_at_once: room.clamp(1, Serial::MAX.into()) as usize,
+            jobs_at_once: room_for_jobs(),
             unsettled: false,
             buffer: vec![0; READ_BYTES],
         })
@@ -70,8 +74,16 @@ impl Jobs {
 
     pub fn spawn(&mut self, job: &Job) {
         if self.live.len() >= self.jobs_at_once {
+            // Only when it must, since jobs inherit the limit, and some programs are slow or broken under a high one.
+            let files = getrlimit(Resource::Nofile);
+            let doubled =
+                files.current.map(|soft| soft.saturating_mul(2).min(files.maximum.unwrap_or(u64::MAX)));
+            let _ = setrlimit(Resource::Nofile, Rlimit { current: doubled, ..files });
+            self.jobs_at_once = room_for_jobs();
+        }
+        if self.live.len() >= self.jobs_at_once {
             let reason =
-                format!("{} jobs are running; raise the agent's limit on open files", self.live.len());
+                format!("{} jobs are running; raise the agent's hard limit on open files", self.live.len());
             return self.refuse(job.id, reason);
         }
         let mark = self.next_mark();

@@ -15,8 +15,14 @@ fn the_published_example_scales_in_as_azure_does() {
     await_running(&hub, left.clone());
     let order = [2, 3, 1, 4, 6, 5];
     let plan = hub.json("scaleset scale workers 5 --plan");
-    assert_eq!(plan["remove"].as_array().unwrap().iter().map(|it| &it["id"]).collect::<Vec<_>>(), order.each_ref());
-    assert_holds(hub.ok("scaleset scale workers 10 --plan"), "the oldest in the fullest zones (zone 2 has 4)");
+    assert_eq!(
+        plan["remove"].as_array().unwrap().iter().map(|it| &it["id"]).collect::<Vec<_>>(),
+        order.each_ref()
+    );
+    assert_holds(
+        hub.ok("scaleset scale workers 10 --plan"),
+        "the oldest in the fullest zones (zone 2 has 4)",
+    );
     for id in order {
         left.retain(|other| *other != id);
         hub.ok(&format!("scaleset scale workers {}", left.len()));
@@ -40,7 +46,10 @@ fn protection_holds_against_the_set_and_yields_to_a_name() {
     hub.apply(&idlers("capacity: 3, params: {v: new}"));
     for (action, state) in [("reimage", "running"), ("upgrade", "running"), ("deallocate", "deallocated")] {
         assert_holds(hub.ok(&format!("scaleset {action} workers")), "protected from set actions: 3");
-        becomes(|| listed(&hub, "state"), [format!("1 {state}"), format!("2 {state}"), "3 running".to_owned()]);
+        becomes(
+            || listed(&hub, "state"),
+            [format!("1 {state}"), format!("2 {state}"), "3 running".to_owned()],
+        );
     }
     assert!(untouched.is_alive() && alive(&sandbox) == [3]);
     hub.ok("scaleset start workers");
@@ -151,7 +160,9 @@ fn an_instance_is_a_target_and_stays_while_an_assignment_runs_on_it() {
     let sandbox = Sandbox::new();
     let hub = sandbox.hub();
     hub.apply(&idlers("capacity: 2"));
-    hub.apply(&format!("{{kind: task, name: visit, run: 'echo $OUTSTATION_PROP_SCALESET > $TMPDIR/ran; {HOLD}'}}"));
+    hub.apply(&format!(
+        "{{kind: task, name: visit, run: 'echo $OUTSTATION_PROP_SCALESET > $TMPDIR/ran; {HOLD}'}}"
+    ));
     becomes(|| hub.column("get target", "name"), ["hub", "workers-1", "workers-2"]);
     let run = hub.submit("visit --target workers-2");
     becomes(|| listed(&hub, "protection"), ["1 none", "2 scale-in"]);

@@ -21,7 +21,10 @@ fn http_with(header: &str, method: &str, url: &str, body: &str) -> (u16, Value) 
     let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
     assert!(address.starts_with("127.0.0.1:"), "{url}");
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    let request = format!("{method} /{path} HTTP/1.1\r\nHost: x\r\n{header}Content-Length: {}\r\n\r\n{body}", body.len());
+    let request = format!(
+        "{method} /{path} HTTP/1.1\r\nHost: x\r\n{header}Content-Length: {}\r\n\r\n{body}",
+        body.len()
+    );
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_string(&mut answer).unwrap();
     (answer[9..12].parse().unwrap(), serde_json::from_str(answer.split_once("\r\n\r\n").unwrap().1).unwrap())
@@ -42,7 +45,8 @@ fn a_client_that_approves_goes_early_and_a_silent_one_lives_to_its_deadline_thro
         curl -s -H Metadata:true -d "{\"StartRequests\": [{$id}]}" "$events""#;
     sandbox.write("handler.sh", handler);
     let run = format!("test $OUTSTATION_INSTANCE_ID = 2 && sh $TMPDIR/handler.sh & {IDLE}");
-    let set = |notice| manifest(&format!("capacity: 2, terminate_notice: {notice}, instance: {{run: '{run}'}}"));
+    let set =
+        |notice| manifest(&format!("capacity: 2, terminate_notice: {notice}, instance: {{run: '{run}'}}"));
     hub.apply(&set("1h"));
     await_running(&hub, 1..=2);
     hub.ok("scaleset scale workers 1");
@@ -73,7 +77,8 @@ fn the_endpoint_speaks_as_azures_does_and_only_of_its_own_instance() {
     let events = format!("{goes}{EVENTS}");
     let quiet = http("GET", &events, "");
     assert_eq!(quiet, (200, json!({"DocumentIncarnation": 1, "Events": []})));
-    let compute = http("GET", &format!("{goes}/metadata/instance?api-version=2021-02-01"), "").1["compute"].take();
+    let compute =
+        http("GET", &format!("{goes}/metadata/instance?api-version=2021-02-01"), "").1["compute"].take();
     assert_eq!([&compute["name"], &compute["zone"]], ["workers-2", "a"]);
 
     assert_eq!(http("PUT", &format!("{stays}{PROTECTION}"), r#"{"protection": "scale-in"}"#).0, 200);

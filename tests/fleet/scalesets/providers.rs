@@ -22,7 +22,8 @@ pub(super) fn machines(sandbox: &Sandbox, fields: &str) -> String {
         echo $1 $OUTSTATION_INSTANCE_ID >> ../calls
         pause after-$1"#;
     sandbox.write("provider.sh", script);
-    let commands = ["create", "delete", "check"].map(|verb| format!("{verb}: 'sh $TMPDIR/provider.sh {verb}'"));
+    let commands =
+        ["create", "delete", "check"].map(|verb| format!("{verb}: 'sh $TMPDIR/provider.sh {verb}'"));
     manifest(&format!("{fields}, provider: {{{}}}", commands.join(", ")))
 }
 
@@ -78,7 +79,9 @@ fn the_folders_example_creates_stops_starts_upgrades_and_deletes() {
     let release = |version: &str| {
         sandbox.write("version", version);
         let mut tar = Command::new("tar");
-        assert!(tar.args(["-cf", "site.tar", "version"]).current_dir(sandbox.root()).status().unwrap().success());
+        assert!(
+            tar.args(["-cf", "site.tar", "version"]).current_dir(sandbox.root()).status().unwrap().success()
+        );
         hub.ok(&format!("artifact push site:{version} site.tar"));
         hub.ok(&format!("apply '{}'", repository("config/examples/scalesets/folders").display()));
     };

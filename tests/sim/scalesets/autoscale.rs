@@ -11,7 +11,8 @@ use outstation::model::scaleset::{Autoscale, Resizing, Rule};
 use super::*;
 
 fn two_rules() -> Autoscale {
-    let rule = |by: u32| Rule { above: Some(70.0), below: Some(50.0), by: by.try_into().ok(), ..Rule::default() };
+    let rule =
+        |by: u32| Rule { above: Some(70.0), below: Some(50.0), by: by.try_into().ok(), ..Rule::default() };
     Autoscale { min: 1, max: 10, rules: vec![rule(1), rule(3)], ..Autoscale::default() }
 }
 
@@ -49,7 +50,12 @@ fn a_cooldown_survives_a_takeover_and_ignores_a_clock_that_steps() {
 #[test]
 fn a_schedule_fires_once_and_the_latest_that_was_missed_wins() {
     let timetable = |name, cron: &str, capacity| {
-        let resizing = Resizing { cron: cron.parse().unwrap(), scaleset: super::name(), capacity, missed: Missed::Latest };
+        let resizing = Resizing {
+            cron: cron.parse().unwrap(),
+            scaleset: super::name(),
+            capacity,
+            missed: Missed::Latest,
+        };
         (Name::fixed(name), Timetable { resizing, zone: TimeZone::UTC, active: true })
     };
     let timetables = BTreeMap::from([timetable("open", "0 9 * * *", 5), timetable("close", "0 18 * * *", 2)]);

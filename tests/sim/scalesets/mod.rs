@@ -66,7 +66,8 @@ impl Site {
 
     fn define(&mut self, spec: Spec) {
         self.generation += 1;
-        let define = Command::Define { generation: self.generation, spec: spec.into(), salt: Hash::default() };
+        let define =
+            Command::Define { generation: self.generation, spec: spec.into(), salt: Hash::default() };
         self.send(define, false).unwrap();
     }
 
@@ -95,10 +96,13 @@ impl Site {
             let health = match it.goal {
                 Goal::Gone => return Some((*id, Report::Gone)),
                 Goal::Stop => Health::Unknown,
-                Goal::Run if self.sick.contains(id) || self.bad_model == Some(it.version) => Health::Unhealthy,
+                Goal::Run if self.sick.contains(id) || self.bad_model == Some(it.version) => {
+                    Health::Unhealthy
+                }
                 Goal::Run => Health::Healthy,
             };
-            let status = Report::Status { of: (it.generation, it.turn), made: Some(it.wanted()), health, error: None };
+            let status =
+                Report::Status { of: (it.generation, it.turn), made: Some(it.wanted()), health, error: None };
             (!it.is_settled() || it.health != health).then_some((*id, status))
         });
         let reports: Vec<_> = reports.collect();

@@ -23,10 +23,8 @@ fn sets() -> impl Strategy<Value = Set> {
         let place = Place { zone: zone.map(str::to_owned), node: Some(Name::fixed(node)) };
         Instance { place, protection, ..Instance::default() }
     });
-    (policies(), prop::collection::btree_map(1..200u64, instance, 0..40)).prop_map(|(scale_in, instances)| Set {
-        spec: spec(Policy { scale_in, ..Policy::default() }),
-        instances,
-        ..Set::default()
+    (policies(), prop::collection::btree_map(1..200u64, instance, 0..40)).prop_map(|(scale_in, instances)| {
+        Set { spec: spec(Policy { scale_in, ..Policy::default() }), instances, ..Set::default() }
     })
 }
 

@@ -164,7 +164,8 @@ fn an_upgrade_waits_while_too_much_of_the_set_is_unhealthy() {
 #[test]
 fn repair_takes_a_twentieth_at_once_honours_the_notice_and_gives_up_on_failing_replacements() {
     for (capacity, at_once) in [(19, 1), (60, 3)] {
-        let mut site = Site::new(Policy { repair_after: Some(MINUTE), terminate_notice: Some(MINUTE), ..of(capacity) });
+        let mut site =
+            Site::new(Policy { repair_after: Some(MINUTE), terminate_notice: Some(MINUTE), ..of(capacity) });
         site.sick.extend(1..=10);
         site.settle();
         site.pass(MINUTE);
@@ -202,7 +203,9 @@ fn an_absent_nodes_instances_are_replaced_within_bounds_and_count_again_when_it_
 
     let left = site.hosts.remove(0).name;
     site.settle();
-    assert!(site.ids().len() == 6 && site.set().counted().all(|(_, it)| it.place.node.as_ref() != Some(&left)));
+    assert!(
+        site.ids().len() == 6 && site.set().counted().all(|(_, it)| it.place.node.as_ref() != Some(&left))
+    );
 }
 
 #[test]
@@ -211,14 +214,16 @@ fn a_node_with_a_zone_hosts_only_that_zone_and_a_replacement_keeps_what_was_its_
     for (host, zone) in site.hosts.iter_mut().zip(["1", "2", "2"]) {
         host.zone = Some(zone.to_owned());
     }
-    let own = Own { image: "worker:2".parse().ok(), params: [("size".to_owned(), "large".to_owned())].into() };
+    let own =
+        Own { image: "worker:2".parse().ok(), params: [("size".to_owned(), "large".to_owned())].into() };
     site.order(SetOrder::Add { zone: Some("1".to_owned()), own: own.clone() });
     site.order(SetOrder::Add { zone: Some("9".to_owned()), own: Own::default() });
     site.order(SetOrder::Scale(3));
     site.sick.insert(1);
     site.settle();
     site.pass(MINUTE);
-    let nodes: Vec<_> = site.set().counted().map(|(id, it)| (id, it.place.node.as_ref().map(Name::as_str))).collect();
+    let nodes: Vec<_> =
+        site.set().counted().map(|(id, it)| (id, it.place.node.as_ref().map(Name::as_str))).collect();
     assert_eq!(nodes, [(2, None), (3, Some("b")), (4, Some("a"))]);
     assert_eq!(site.set().instances[&4].own, own);
 }
@@ -226,7 +231,9 @@ fn a_node_with_a_zone_hosts_only_that_zone_and_a_replacement_keeps_what_was_its_
 #[test]
 fn a_hubs_order_is_applied_once_and_an_old_controllers_moves_never() {
     let mut site = Site::new(Policy { mode: Mode::Flexible, ..of(0) });
-    let relay = |serial, order| Command::Relay(PublicKey([1; 32]), RemoteOrder { serial, set: name(), generation: 1, order });
+    let relay = |serial, order| {
+        Command::Relay(PublicKey([1; 32]), RemoteOrder { serial, set: name(), generation: 1, order })
+    };
     for serial in [1, 1, 2, 1, 2] {
         site.send(relay(serial, SetOrder::Add { zone: None, own: Own::default() }), false).unwrap();
     }
@@ -249,7 +256,11 @@ fn a_hold_protects_until_its_node_lets_go_or_stays_away() {
     assert_eq!(site.ids(), [1, 2]);
     site.pass(MINUTE);
     assert_eq!(site.ids(), [1]);
-    site.send(Command::Hold { id: 1, node: Name::fixed("a"), reason: HoldReason::Assignment, on: false }, false).unwrap();
+    site.send(
+        Command::Hold { id: 1, node: Name::fixed("a"), reason: HoldReason::Assignment, on: false },
+        false,
+    )
+    .unwrap();
     site.settle();
     assert!(site.ids().is_empty());
 }

@@ -87,7 +87,10 @@ impl Controller<'_> {
     /// Under a guard, so that it is dead before another node is the controller. Its output is in the result.
     pub async fn run(&self, job: Job) -> JobResult {
         let (post, id) = (self.keeper.post, job.id);
-        let result = self.holding.run(Job { guard: Some(Guard { patience: TTL, ..Guard::default() }), ..job }).await;
+        let result = self
+            .holding
+            .run(Job { guard: Some(Box::new(Guard { patience: TTL, ..Guard::default() })), ..job })
+            .await;
         let log = post.shared.jobs.log(id);
         let _ = post.on_disk(move || std::fs::remove_file(log)).await;
         result

@@ -148,7 +148,8 @@ impl Member<'_> {
 
     /// An assignment may have started here before its hold was in the shared state.
     pub async fn await_assignments(&self) {
-        let is_evicted = |it: &Instance| it.notice.is_some_and(|it| matches!(it.cause, Cause::ScaleIn | Cause::Repair));
+        let is_evicted =
+            |it: &Instance| it.notice.is_some_and(|it| matches!(it.cause, Cause::ScaleIn | Cause::Repair));
         if self.current().as_ref().is_some_and(is_evicted) {
             let (mut charter, key) = (self.keeper.post.charter.clone(), (self.keeper.name.clone(), self.id));
             let _ = charter.wait_for(|charter| !charter.sets.busy.contains(&key)).await;
@@ -180,7 +181,8 @@ impl Member<'_> {
     }
 
     pub fn job(&self, outfit: &Outfit, id: JobId, command: Vec<String>) -> Job {
-        let variables: Vec<_> = outfit.variables.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
+        let variables: Vec<_> =
+            outfit.variables.iter().map(|(name, value)| (name.as_str(), value.clone())).collect();
         Job { id, ..self.keeper.post.job(&outfit.stage, id.ordinal, command, &variables) }
     }
 
@@ -214,7 +216,9 @@ impl Member<'_> {
                 None => (health, error, failures, hurry) = (Health::Healthy, None, 0, None),
                 Some(_) if early.is_some() => {}
                 Some(_) if failures + 1 < check.failures() => failures += 1,
-                Some(complaint) => (health, error) = (Health::Unhealthy, Some(format!("its check {complaint}"))),
+                Some(complaint) => {
+                    (health, error) = (Health::Unhealthy, Some(format!("its check {complaint}")))
+                }
             }
         }
     }

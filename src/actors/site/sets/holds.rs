@@ -26,18 +26,32 @@ impl Keeper<'_> {
     fn holds_in_state(&self) -> BTreeSet<(InstanceId, HoldReason)> {
         let set = self.set().unwrap_or_default();
         let holds = set.instances.iter().flat_map(|(id, it)| it.holds.iter().map(move |hold| (*id, hold)));
-        holds.filter(|(_, (node, _))| node == self.post.name()).map(|(id, (_, reason))| (id, *reason)).collect()
+        holds
+            .filter(|(_, (node, _))| node == self.post.name())
+            .map(|(id, (_, reason))| (id, *reason))
+            .collect()
     }
 
     fn next_hold_change(&self) -> Option<Command> {
         let (set, charter, now) = (self.set()?, self.post.charter.borrow(), now().steady);
         let commands = self.holds.commands.borrow();
-        let commands = commands.iter().filter(|(_, until)| **until > now).map(|((id, _), _)| (*id, HoldReason::Command));
-        let busy = charter.sets.busy.iter().filter(|(set, _)| *set == self.name).map(|(_, id)| (*id, HoldReason::Assignment));
+        let commands =
+            commands.iter().filter(|(_, until)| **until > now).map(|((id, _), _)| (*id, HoldReason::Command));
+        let busy = charter
+            .sets
+            .busy
+            .iter()
+            .filter(|(set, _)| *set == self.name)
+            .map(|(_, id)| (*id, HoldReason::Assignment));
         let (wanted, held): (BTreeSet<_>, _) = (commands.chain(busy).collect(), self.holds_in_state());
         let stays = |(id, _): &&(InstanceId, _)| set.instances.get(id).is_some_and(|it| it.notice.is_none());
         let hold = wanted.difference(&held).find(stays).or_else(|| held.difference(&wanted).next())?;
-        Some(Command::Hold { id: hold.0, node: self.post.name().clone(), reason: hold.1, on: wanted.contains(hold) })
+        Some(Command::Hold {
+            id: hold.0,
+            node: self.post.name().clone(),
+            reason: hold.1,
+            on: wanted.contains(hold),
+        })
     }
 
     async fn send_holds(&self, done: impl Fn() -> bool) {
@@ -59,16 +73,20 @@ impl Keeper<'_> {
         });
         let is_held = || self.holds_in_state().contains(&(id, HoldReason::Command));
         self.send_holds(|| is_held() == on).await;
-        !on || (is_held() && self.set().is_some_and(|set| set.instances.get(&id).is_some_and(|it| it.notice.is_none())))
+        !on || (is_held()
+            && self.set().is_some_and(|set| set.instances.get(&id).is_some_and(|it| it.notice.is_none())))
     }
 
     pub(super) async fn keep_holds(&self) {
-        let inherited = self.holds_in_state().into_iter().filter(|(_, reason)| *reason == HoldReason::Command);
+        let inherited =
+            self.holds_in_state().into_iter().filter(|(_, reason)| *reason == HoldReason::Command);
         let until = now().steady + HOLD_LAPSES_AFTER;
         self.holds.commands.send_modify(|holds| holds.extend(inherited.map(|(id, _)| ((id, None), until))));
         let (mut changes, mut commands) = (self.post.changes(), self.holds.commands.subscribe());
         loop {
-            self.holds.commands.send_if_modified(|holds| holds.extract_if(.., |_, until| *until <= now().steady).count() > 0);
+            self.holds.commands.send_if_modified(|holds| {
+                holds.extract_if(.., |_, until| *until <= now().steady).count() > 0
+            });
             let lapse = commands.borrow_and_update().values().min().copied().unwrap_or(SteadyTime(u64::MAX));
             self.send_holds(|| false).await;
             tokio::select! { () = changes.next() => {}, _ = commands.changed() => {}, () = sleep_until(lapse) => {} }

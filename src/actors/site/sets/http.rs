@@ -11,12 +11,12 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
@@ -61,7 +61,8 @@ impl Answer {
 
 impl IntoResponse for Answer {
     fn into_response(self) -> Response {
-        (self.0, [(header::CONTENT_TYPE, "application/json; charset=utf-8")], self.1.to_string()).into_response()
+        (self.0, [(header::CONTENT_TYPE, "application/json; charset=utf-8")], self.1.to_string())
+            .into_response()
     }
 }
 
@@ -80,7 +81,8 @@ impl FromRequestParts<mpsc::Sender<Request>> for Caller {
     type Rejection = Answer;
 
     async fn from_request_parts(parts: &mut Parts, requests: &mpsc::Sender<Request>) -> Result<Self, Answer> {
-        if !parts.headers.get("metadata").is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true")) {
+        if !parts.headers.get("metadata").is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"true"))
+        {
             return Err(bad("the header `Metadata: true` is required"));
         }
         let Query(mut query) = Query::<HashMap<String, String>>::try_from_uri(&parts.uri).map_err(bad)?;
@@ -95,7 +97,9 @@ impl Caller {
         let (reply, answer) = oneshot::channel();
         let token = self.path.remove("token").unwrap_or_default();
         let _ = self.requests.send(Request { token, call, reply }).await;
-        answer.await.unwrap_or_else(|_| Answer::error(StatusCode::SERVICE_UNAVAILABLE, "the agent is stopping"))
+        answer
+            .await
+            .unwrap_or_else(|_| Answer::error(StatusCode::SERVICE_UNAVAILABLE, "the agent is stopping"))
     }
 
     /// Azure's instance document has many more versions, so only this one's are checked.
@@ -153,7 +157,10 @@ fn router(requests: mpsc::Sender<Request>) -> Router {
         // For a handler that takes the whole URL of its events, and adds only the query.
         .route("/{token}", get(events).post(approve))
         .route("/{token}/metadata/instance", get(|caller: Caller| caller.ask(Call::Instance)))
-        .route("/{token}/metadata/protection", get(|caller: Caller| caller.ask(Call::Protection)).put(protect))
+        .route(
+            "/{token}/metadata/protection",
+            get(|caller: Caller| caller.ask(Call::Protection)).put(protect),
+        )
         .route("/{token}/metadata/holds/{key}", hold)
         .fallback(async || Answer::error(StatusCode::NOT_FOUND, "there is no such path"))
         .layer(DefaultBodyLimit::max(BODY_BYTES))

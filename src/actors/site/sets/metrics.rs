@@ -28,7 +28,8 @@ impl Controller<'_> {
         let declared = || keeper.declared()?.set?.0.autoscale.clone().filter(|it| !it.rules.is_empty());
         loop {
             let autoscale = declared();
-            let folder = keeper.folder(&autoscale.as_ref().map(|it| serde_json::to_string(&it.job).unwrap_or_default()));
+            let folder = keeper
+                .folder(&autoscale.as_ref().map(|it| serde_json::to_string(&it.job).unwrap_or_default()));
             let follow = async {
                 let Some(autoscale) = &autoscale else { return pending().await };
                 loop {
@@ -45,10 +46,13 @@ impl Controller<'_> {
 
     async fn weigh(&self, autoscale: &Autoscale, folder: RunId, cooldown: &mut Cooldown) {
         let keeper = self.keeper;
-        let Some(from) = keeper.set().filter(|set| cooldown.is_over(autoscale, set, now())).map(|set| set.capacity) else {
+        let Some(from) =
+            keeper.set().filter(|set| cooldown.is_over(autoscale, set, now())).map(|set| set.capacity)
+        else {
             return;
         };
-        let mut trouble = keeper.deliver(folder, &autoscale.job).await.err().map(|error| format!("{error:#}"));
+        let mut trouble =
+            keeper.deliver(folder, &autoscale.job).await.err().map(|error| format!("{error:#}"));
         let mut readings = Vec::new();
         for (index, rule) in (0..).zip(&autoscale.rules) {
             let reading = self.read(autoscale, rule, Role::Metric.job(folder, index), from).await;
@@ -61,10 +65,17 @@ impl Controller<'_> {
         }
     }
 
-    async fn read(&self, autoscale: &Autoscale, rule: &Rule, id: JobId, capacity: u32) -> Result<f64, String> {
+    async fn read(
+        &self,
+        autoscale: &Autoscale,
+        rule: &Rule,
+        id: JobId,
+        capacity: u32,
+    ) -> Result<f64, String> {
         let command = shell(CAPTURE).into_iter().chain(["metric".to_owned(), rule.metric.clone()]).collect();
         let variables = [("SCALESET", self.keeper.name.to_string()), ("CAPACITY", capacity.to_string())];
-        let job = self.keeper.post.job(&stage(&autoscale.job, id.run, Vec::new()), id.ordinal, command, &variables);
+        let job =
+            self.keeper.post.job(&stage(&autoscale.job, id.run, Vec::new()), id.ordinal, command, &variables);
         let result = self.run(Job { id, timeout: job.timeout.or(Some(TIMEOUT)), ..job }).await;
         complaint(&result).map_or(Ok(()), Err)?;
         let printed = result.outputs?.remove("value").unwrap_or_default();

@@ -3,7 +3,7 @@
 
 mod controller;
 mod crew;
-pub mod desk;
+mod desk;
 mod holds;
 mod http;
 mod metadata;
@@ -150,9 +150,11 @@ pub async fn keep(post: &Post) {
 /// The sets that are defined to be here, or that still have something here.
 fn wanted(post: &Post) -> Vec<Name> {
     let (charter, state) = (post.charter.borrow(), post.group.state());
-    let declared = charter.sets.declared.iter().filter(|(_, it)| it.set.is_some()).map(|(name, _)| name.clone());
+    let declared =
+        charter.sets.declared.iter().filter(|(_, it)| it.set.is_some()).map(|(name, _)| name.clone());
     let mut names: Vec<Name> = declared.chain(models::noted(post)).collect();
-    names.extend(state.borrow().sets().into_iter().flat_map(|sets| sets.iter()).map(|(name, _)| name.clone()));
+    names
+        .extend(state.borrow().sets().into_iter().flat_map(|sets| sets.iter()).map(|(name, _)| name.clone()));
     names.retain(|_| charter.sets.hosts.contains_key(post.name()));
     names
 }

@@ -125,7 +125,11 @@ impl Keeper<'_> {
             let generation = declared.generation;
             if let Some((definition, spec)) = declared.set {
                 current = Some(spec.version);
-                if models.versions.get(&spec.version).is_none_or(|it| it.generation != generation || it.check != definition.check) {
+                if models
+                    .versions
+                    .get(&spec.version)
+                    .is_none_or(|it| it.generation != generation || it.check != definition.check)
+                {
                     let (model, check) = (definition.model.clone(), definition.check.clone());
                     outcome = self.deliver(self.folder(&spec.version), &model.job).await;
                     if outcome.is_ok() {
@@ -139,12 +143,18 @@ impl Keeper<'_> {
         let instances = || set.iter().flat_map(|set| set.instances.values());
         if let Some(set) = &set {
             let made = instances().filter_map(|it| Some(it.made?.version));
-            let used: BTreeSet<_> = instances().map(|it| it.version).chain(made).chain([set.spec.version]).chain(current).collect();
+            let used: BTreeSet<_> = instances()
+                .map(|it| it.version)
+                .chain(made)
+                .chain([set.spec.version])
+                .chain(current)
+                .collect();
             models.versions.retain(|version, it| used.contains(version) || it.generation >= set.generation);
         }
         let of_models = models.versions.values().flat_map(|it| it.model.labels());
         let is_here = |it: &&Instance| it.place.node.as_ref().is_none_or(|node| node == self.post.name());
-        let labels: BTreeSet<Label> = of_models.chain(instances().filter(is_here).flat_map(|it| &it.own.image)).cloned().collect();
+        let labels: BTreeSet<Label> =
+            of_models.chain(instances().filter(is_here).flat_map(|it| &it.own.image)).cloned().collect();
         models.contents.retain(|label, _| labels.contains(label));
         models.held.retain(|content| models.contents.values().any(|it| it == content));
         for label in labels {
@@ -160,20 +170,35 @@ impl Keeper<'_> {
             models.contents.extend(found.map(|(content, _)| (label.clone(), content)));
             match found {
                 Some((content, true)) => drop(models.held.insert(content)),
-                _ => outcome = outcome.and(Err(anyhow::anyhow!("it waits for the artifact `{label}` to arrive"))),
+                _ => {
+                    outcome =
+                        outcome.and(Err(anyhow::anyhow!("it waits for the artifact `{label}` to arrive")))
+                }
             }
         }
         outcome
     }
 
     /// `None` if this node lacks that version of the model, or has no metadata endpoint yet.
-    pub(super) fn outfit(&self, set: &Set, id: InstanceId, instance: &Instance, version: ModelVersion) -> Option<Outfit> {
+    pub(super) fn outfit(
+        &self,
+        set: &Set,
+        id: InstanceId,
+        instance: &Instance,
+        version: ModelVersion,
+    ) -> Option<Outfit> {
         let (models, endpoint) = (self.models.borrow(), self.endpoint.borrow());
         let kept = Arc::clone(models.versions.get(&version)?);
         let image = instance.own.image.as_ref().or(kept.model.image.as_ref());
-        let artifacts = kept.model.job.artifacts.iter().map(|it| (format!("OUTSTATION_ARTIFACT_{}", env_word(it.name())), it));
+        let artifacts = kept
+            .model
+            .job
+            .artifacts
+            .iter()
+            .map(|it| (format!("OUTSTATION_ARTIFACT_{}", env_word(it.name())), it));
         let artifacts = artifacts.chain(image.map(|label| ("OUTSTATION_IMAGE".to_owned(), label)));
-        let artifacts: Vec<_> = artifacts.map(|(variable, label)| Some((variable, models.content(label)?))).collect();
+        let artifacts: Vec<_> =
+            artifacts.map(|(variable, label)| Some((variable, models.content(label)?))).collect();
 
         let own = [
             ("INSTANCE", instance_name(&self.name, id)),

@@ -39,11 +39,19 @@ impl Keeper<'_> {
     /// Finds each instance's process among those that an earlier agent started, and clears away all else.
     async fn take_stock(&self, is_mine: impl Fn(&Instance) -> bool) -> BTreeMap<Ordinal, JobId> {
         let (jobs, set) = (self.jobs().await, self.set().unwrap_or_default());
-        let is_wanted = |job: &JobId| Role::Process.of(*job) && set.instances.get(&job.ordinal.into()).is_some_and(&is_mine);
-        let inherited: BTreeMap<_, _> = jobs.into_iter().filter(is_wanted).map(|job| (job.ordinal, job)).collect();
-        self.stop_jobs(|job| Role::Check.of(job) || (Role::Process.of(job) && inherited.get(&job.ordinal) != Some(&job))).await;
+        let is_wanted = |job: &JobId| {
+            Role::Process.of(*job) && set.instances.get(&job.ordinal.into()).is_some_and(&is_mine)
+        };
+        let inherited: BTreeMap<_, _> =
+            jobs.into_iter().filter(is_wanted).map(|job| (job.ordinal, job)).collect();
+        self.stop_jobs(|job| {
+            Role::Check.of(job) || (Role::Process.of(job) && inherited.get(&job.ordinal) != Some(&job))
+        })
+        .await;
         let current = set.instances.iter().map(|(id, it)| instance_folder(&self.name, *id, it.generation));
-        self.post.tidy(&instances_of(&self.name), current.chain(inherited.values().map(|job| job.run)).collect()).await;
+        self.post
+            .tidy(&instances_of(&self.name), current.chain(inherited.values().map(|job| job.run)).collect())
+            .await;
         inherited
     }
 }
@@ -102,7 +110,10 @@ impl Process<'_> {
         let (mut health, mut proof, mut pause) = (known_health(instance), PROOF.0, PAUSES.0);
         loop {
             let began = Instant::now();
-            let how = match self.run_once(&outfit, job, wanted, (health, proof), std::mem::take(&mut is_running)).await {
+            let how = match self
+                .run_once(&outfit, job, wanted, (health, proof), std::mem::take(&mut is_running))
+                .await
+            {
                 Ok(None) if member.current().is_some_and(|it| it.notice.is_some()) => return,
                 Ok(complaint) => complaint.unwrap_or_else(|| "exited".to_owned()),
                 Err(error) => format!("could not start: {error:#}"),
@@ -154,7 +165,9 @@ impl Process<'_> {
             kept.model.job.files.iter().try_for_each(|file| {
                 let [from, to] = [model, job.run].map(|run| jobs.work(run).join(file.path.as_str()));
                 let copy = || {
-                    if fs::metadata(&to).is_ok_and(|there| fs::metadata(&from).is_ok_and(|it| it.len() == there.len())) {
+                    if fs::metadata(&to)
+                        .is_ok_and(|there| fs::metadata(&from).is_ok_and(|it| it.len() == there.len()))
+                    {
                         return Ok(());
                     }
                     fs::create_dir_all(to.parent().unwrap_or(&to))?;

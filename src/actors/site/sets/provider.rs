@@ -26,13 +26,27 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(500), Duration::from
 impl Controller<'_> {
     pub(super) async fn provide(&self) {
         // An earlier controller may have begun anything that was already asked for.
-        let earlier = self.keeper.set().unwrap_or_default().instances.iter().filter(|(_, it)| it.placed).map(|(id, _)| *id).collect::<Vec<_>>();
+        let earlier = self
+            .keeper
+            .set()
+            .unwrap_or_default()
+            .instances
+            .iter()
+            .filter(|(_, it)| it.placed)
+            .map(|(id, _)| *id)
+            .collect::<Vec<_>>();
         let (reports, turns) = (Reports::default(), Semaphore::new(COMMANDS_AT_ONCE));
         self.keeper
-            .run_crew(&reports, self.holding.fence, |it| it.place.node.is_none(), |member| {
-                let (made, is_doubtful) = (member.current().and_then(|it| it.made), earlier.binary_search(&member.id).is_ok());
-                Machine { controller: self, turns: &turns, member, made, is_doubtful }.keep()
-            })
+            .run_crew(
+                &reports,
+                self.holding.fence,
+                |it| it.place.node.is_none(),
+                |member| {
+                    let (made, is_doubtful) =
+                        (member.current().and_then(|it| it.made), earlier.binary_search(&member.id).is_ok());
+                    Machine { controller: self, turns: &turns, member, made, is_doubtful }.keep()
+                },
+            )
             .await;
     }
 }
@@ -59,7 +73,12 @@ impl Machine<'_> {
                 Ok(()) if instance.goal == Goal::Gone => return self.member.report(Report::Gone),
                 Ok(()) => pause = if self.made == Some(wanted) { PAUSES.0 } else { pause },
                 Err(error) => {
-                    tracing::warn!("instance {} of `{}`: {}", self.member.id, self.member.keeper.name, error.escape_debug());
+                    tracing::warn!(
+                        "instance {} of `{}`: {}",
+                        self.member.id,
+                        self.member.keeper.name,
+                        error.escape_debug()
+                    );
                     self.member.status(wanted, self.made, Health::Unhealthy, Some(error));
                     tokio::select! { () = sleep(pause) => {}, () = self.member.superseded(&instance) => {} }
                     pause = (pause * 2).min(PAUSES.1);
@@ -90,7 +109,8 @@ impl Machine<'_> {
         };
         // After the first generation, `check` cannot tell the new instance from the old one.
         let can_tell = wanted.generation == 1 && provider(&outfit).is_some_and(|it| it.check.is_some());
-        if !(self.is_doubtful && can_tell && self.run(&outfit, "check", |it| it.check.as_ref()).await.is_ok()) {
+        if !(self.is_doubtful && can_tell && self.run(&outfit, "check", |it| it.check.as_ref()).await.is_ok())
+        {
             if self.is_doubtful || self.made.is_some() {
                 self.delete(instance).await?;
             }
@@ -132,8 +152,15 @@ impl Machine<'_> {
         self.member.await_models(look).await
     }
 
-    async fn run(&self, outfit: &Outfit, verb: &str, text: impl Fn(&Provider) -> Option<&String>) -> Result<(), String> {
-        let text = provider(outfit).and_then(text).ok_or_else(|| format!("its model has no `{verb}`; upgrade it"))?;
+    async fn run(
+        &self,
+        outfit: &Outfit,
+        verb: &str,
+        text: impl Fn(&Provider) -> Option<&String>,
+    ) -> Result<(), String> {
+        let text = provider(outfit)
+            .and_then(text)
+            .ok_or_else(|| format!("its model has no `{verb}`; upgrade it"))?;
         let _turn = self.turns.acquire().await;
         let result = self.job(outfit, text, outfit.kept.model.job.timeout.unwrap_or(TIMEOUT)).await;
         complaint(&result).map_or(Ok(()), |complaint| Err(format!("its `{verb}` {complaint}")))

@@ -20,7 +20,9 @@ fn sets(post: &Post) -> Option<Sets> {
 }
 
 fn roster(sets: &Sets) -> Vec<(Name, Vec<(InstanceId, bool)>)> {
-    let members = sets.iter().map(|(name, set)| (name.clone(), set.instances.iter().map(|(id, it)| (*id, it.placed)).collect()));
+    let members = sets
+        .iter()
+        .map(|(name, set)| (name.clone(), set.instances.iter().map(|(id, it)| (*id, it.placed)).collect()));
     members.collect()
 }
 
@@ -68,7 +70,8 @@ pub async fn relay_orders(post: &Post) {
             continue;
         };
         post.group.catch_up().await;
-        let is_defined = || sets(post).is_some_and(|it| it.generation(&order.set).unwrap_or(0) >= order.generation);
+        let is_defined =
+            || sets(post).is_some_and(|it| it.generation(&order.set).unwrap_or(0) >= order.generation);
         let _ = timeout(DEFINITION_TIME, post.until(is_defined)).await;
         post.attempt(&order.set.clone(), None, Command::Relay(author, order)).await;
     }
