@@ -98,3 +98,16 @@ fn a_node_that_is_cut_off_is_replaced_and_the_count_settles_when_it_returns() {
     await_running(&site.nodes[2], 1..=3);
     assert!(cut_off.is_alive() && alive(&site.sandbox) == [1, 2, 3]);
 }
+
+#[test]
+fn a_recovered_site_keeps_its_instances_and_uses_no_id_again() {
+    let mut site = Site::of_three();
+    site.deploy(&idlers("site: shop, capacity: 3"));
+    await_running(&site.nodes[0], 1..=3);
+    let survivor = process(&site.sandbox, 1);
+    [1, 2].into_iter().for_each(|node| site.cut_power(node));
+    let recover = "site recover --without n1 --without n2 --confirm-powered-off";
+    eventually("the site is recovered", || site.nodes[0].run(recover).status == Some(0));
+    await_running(&site.nodes[0], [1, 100_004, 100_005]);
+    assert!(survivor.is_alive());
+}

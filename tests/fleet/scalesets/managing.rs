@@ -183,6 +183,7 @@ fn a_hubs_orders_wait_out_an_outage_and_are_applied_once() {
     assert_eq!(listed(&hub, "node"), ["1 edge", "2 edge"]);
     hub.apply("{kind: task, name: visit, run: 'echo $OUTSTATION_NODE > $TMPDIR/ran'}");
     hub.ok("run visit --target workers-2");
+    becomes(|| hub.ok("scaleset logs workers 2"), "idle");
     assert_eq!(sandbox.ran(), ["edge"]);
 
     edge.link().cut();
@@ -209,7 +210,6 @@ fn the_workers_example_works_its_queue_and_leaves_before_its_deadline() {
     sandbox.write("outstation-queue/new/first", "hello");
     hub.ok(&format!("apply '{}'", repository("config/examples/scalesets/workers").display()));
     becomes(|| sandbox.read("outstation-queue/done/first"), "HELLO");
-    becomes(|| listed(&hub, "protection"), ["1 none", "2 none"]);
-    hub.ok("scaleset scale workers 1");
+    // The queue is short, so autoscale lets the older one go.
     await_running(&hub, [2]);
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::harness::{Node, Process, Sandbox, becomes};
 
 /// Shell for an instance that notes its pid, its URL and each of its starts, and then idles.
-const IDLE: &str = "echo $OUTSTATION_METADATA_URL > $TMPDIR/$OUTSTATION_INSTANCE.url; \
+const IDLE: &str = "echo idle; echo $OUTSTATION_METADATA_URL > $TMPDIR/$OUTSTATION_INSTANCE.url; \
     echo $OUTSTATION_INSTANCE $OUTSTATION_PARAM_V >> $TMPDIR/starts; \
     echo $$ >> $TMPDIR/$OUTSTATION_INSTANCE.pid; exec sleep 600";
 

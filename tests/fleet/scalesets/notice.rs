@@ -48,7 +48,7 @@ fn a_client_that_approves_goes_early_and_a_silent_one_lives_to_its_deadline_thro
     let set =
         |notice| manifest(&format!("capacity: 2, terminate_notice: {notice}, instance: {{run: '{run}'}}"));
     hub.apply(&set("1h"));
-    await_running(&hub, 1..=2);
+    becomes(|| alive(&sandbox), [1, 2]);
     hub.ok("scaleset scale workers 1");
     await_running(&hub, [1]);
     assert_eq!((sandbox.ran(), alive(&sandbox)), (vec!["drained".to_owned()], vec![1]));
