@@ -19,6 +19,7 @@ use outstation::model::job::{JobId, Question};
 use outstation::model::marks::Marks;
 use outstation::model::name::Name;
 use outstation::model::record::{Opening, Payload, Presence, Record};
+use outstation::model::scaleset::{RemoteOrder, SetOrder};
 use outstation::model::site::*;
 use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
@@ -138,6 +139,7 @@ fn records() -> Vec<Record> {
         Record::Stance(Stance { run: RUN, serial: 2, cancelled: true }),
         Record::Progress(Progress { run: RUN, ordinal: 9, status }),
         Record::Answer(Answer { run: RUN, request: RequestId(1), refusal: Some("no".into()) }),
+        Record::SetOrder(Box::new(RemoteOrder { serial: 3, set: name(), generation: 2, order: SetOrder::Scale(4) })),
     ]
 }
 

@@ -284,6 +284,17 @@ fn bad_documents() {
 }
 
 #[test]
+fn bad_scale_sets() {
+    assert_snapshot!(refused(
+        "- {kind: scaleset, name: a}
+- {kind: scaleset, name: b, capacity: -1, zones: [1, 1], scale_in: olde, instance: {run: ./worker}}
+- {kind: scaleset, name: c, capacity: 1, provider: {create: x, stop: y}, repair: {grace: 1m}, rolling: {batch: 1}}
+- {kind: scaleset, name: d, instance: {run: x}, autoscale: {min: 3, max: 2, rules: [{metric: x, above: 1, below: 2}]}}
+"
+    ));
+}
+
+#[test]
 fn bad_values() {
     assert_snapshot!(refused(workflow(
         r#"
