@@ -139,7 +139,12 @@ fn records() -> Vec<Record> {
         Record::Stance(Stance { run: RUN, serial: 2, cancelled: true }),
         Record::Progress(Progress { run: RUN, ordinal: 9, status }),
         Record::Answer(Answer { run: RUN, request: RequestId(1), refusal: Some("no".into()) }),
-        Record::SetOrder(Box::new(RemoteOrder { serial: 3, set: name(), generation: 2, order: SetOrder::Scale(4) })),
+        Record::SetOrder(Box::new(RemoteOrder {
+            serial: 3,
+            set: name(),
+            generation: 2,
+            order: SetOrder::Scale(4),
+        })),
     ]
 }
 
