@@ -16,6 +16,5 @@ mod reference;
 mod rules;
 mod runner;
 mod scalesets;
-mod scalesets;
 mod seeds;
 mod view;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::autoscale::Timetable;
 use super::view::{InstanceView, SetView};
-use super::{Set, Spec};
+use super::{Place, Set, Spec};
 use crate::engine::{Known, Node, Refusal};
 use crate::model::artifact::Label;
 use crate::model::calendar::{TIMEZONE_PROPERTY, time_zone};
@@ -73,7 +73,7 @@ pub struct Ledger {
 #[derive(Default, Serialize, Deserialize)]
 struct Roster {
     controller: Option<Name>,
-    shards: BTreeMap<u64, Vec<(InstanceId, Option<String>, Option<Name>)>>,
+    shards: BTreeMap<u64, Vec<(InstanceId, Place)>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -98,7 +98,8 @@ impl Ledger {
             }
             Topic::Instances(set, shard) => {
                 let views = serde_json::from_slice::<Vec<InstanceView>>(json).unwrap_or_default();
-                let places: Vec<_> = views.into_iter().map(|it| (it.id, it.zone, it.node)).collect();
+                let places: Vec<_> =
+                    views.into_iter().map(|it| (it.id, Place { zone: it.zone, node: it.node })).collect();
                 let shards = &mut self.rosters.entry((site.clone(), set.clone())).or_default().shards;
                 let before = match places.is_empty() {
                     true => shards.remove(shard),
@@ -180,7 +181,7 @@ impl Known {
             if roster.shards.is_empty() || self.site_of_set(set).is_some_and(|home| home != *site) {
                 continue;
             }
-            for (id, zone, node) in roster.shards.values().flatten() {
+            for (id, Place { zone, node }) in roster.shards.values().flatten() {
                 let is_there = |node: &&Name| {
                     self.members.named(node.as_str()).is_some_and(|it| it.grant.seat.site == *site)
                 };

@@ -30,7 +30,7 @@ pub enum Command {
         set: Name,
         fence: Option<Fence>,
         at: WallTime,
-        command: scaleset::Command,
+        command: Box<scaleset::Command>,
     },
 }
 
@@ -80,7 +80,7 @@ impl SiteState {
             Command::Set { set, fence, at, command } => {
                 let lease = lease_name(&set).and_then(|lease| self.leases.held.get(&lease));
                 let done =
-                    self.sets.apply(&set, command, lease.is_some_and(|it| Some(it.fence) == fence), at)?;
+                    self.sets.apply(&set, *command, lease.is_some_and(|it| Some(it.fence) == fence), at)?;
                 return Ok(serde_json::json!([self.position, done]));
             }
         }

@@ -210,6 +210,6 @@ fn the_workers_example_works_its_queue_and_leaves_before_its_deadline() {
     sandbox.write("outstation-queue/new/first", "hello");
     hub.ok(&format!("apply '{}'", repository("config/examples/scalesets/workers").display()));
     becomes(|| sandbox.read("outstation-queue/done/first"), "HELLO");
-    // The queue is short, so autoscale lets the older one go.
-    await_running(&hub, [2]);
+    // The queue is short, so autoscale lets one go: the older, unless that was at work.
+    eventually("one is left", || listed(&hub, "state").len() == 1);
 }

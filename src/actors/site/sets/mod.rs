@@ -71,7 +71,8 @@ impl Post {
 
     /// Returns when this node's copy of the state shows what it did.
     async fn command(&self, set: &Name, fence: Option<Fence>, command: Command) -> Result<Done, Refusal> {
-        let command = site::Command::Set { set: set.clone(), fence, at: now().wall, command };
+        let command =
+            site::Command::Set { set: set.clone(), fence, at: now().wall, command: Box::new(command) };
         let (position, done): (Fence, Done) =
             serde_json::from_value(self.group.submit(command).await?).map_err(anyhow::Error::from)?;
         let _ = self.group.state().wait_for(|state| state.position >= position).await;

@@ -161,7 +161,7 @@ impl Process<'_> {
         let post = self.member.keeper.post;
         let (jobs, model, kept) = (post.shared.jobs.clone(), outfit.stage.run, Arc::clone(&outfit.kept));
         post.on_disk(move || {
-            let _ = jobs.rotate_logs(job);
+            jobs.rotate_logs(job);
             kept.model.job.files.iter().try_for_each(|file| {
                 let [from, to] = [model, job.run].map(|run| jobs.work(run).join(file.path.as_str()));
                 let copy = || {
