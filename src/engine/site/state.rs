@@ -60,7 +60,7 @@ pub struct SiteState {
     /// Members that the leader has not heard for a while.
     pub absent: BTreeSet<Name>,
     pub leases: Leases,
-    sets: Sets,
+    sets: Box<Sets>,
 }
 
 impl SiteState {
@@ -89,7 +89,7 @@ impl SiteState {
 
     /// `None` while a recovered group has yet to inherit them.
     pub fn sets(&self) -> Option<&Sets> {
-        Some(&self.sets).filter(|sets| self.position < Fence::new(1, 0) || sets.were_recovered())
+        Some(&*self.sets).filter(|sets| self.position < Fence::new(1, 0) || sets.were_recovered())
     }
 
     pub fn is_present(&self, node: &Name) -> bool {
