@@ -111,7 +111,8 @@ fn become_prompt() {
         }
         libc::sigprocmask(libc::SIG_BLOCK, &raw const stops, std::ptr::null_mut());
         libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE | libc::MCL_ONFAULT);
-        let lowest = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+        let mut lowest: libc::sched_param = std::mem::zeroed();
+        lowest.sched_priority = 1;
         libc::sched_setscheduler(0, libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK, &raw const lowest);
     }
 }
