@@ -225,3 +225,21 @@ fn the_program_of_a_named_task_must_be_among_the_files_in_the_dir_of_its_step() 
     let planned = fleet.node("hub").plan_run(Fleet::request("w", &[])).unwrap();
     assert!(planned.recipe.files[0].executable);
 }
+
+#[test]
+fn a_hub_disables_and_deletes_what_only_an_edge_has_defined() {
+    let (mut fleet, share) = (fleet(TASK), name("share"));
+    fleet.apply("a", "{kind: service, name: share, run: ok}");
+    fleet.pass("1s");
+    let seen = |fleet: &mut Fleet| {
+        let services = fleet.at("a", |edge| outstation::admin::services(edge, None)).unwrap();
+        services.iter().map(|service| service.active).collect::<Vec<_>>()
+    };
+    for on in [false, true] {
+        fleet.at("hub", |hub| hub.handle_switch(Kind::Service, &share, None, on)).unwrap();
+        fleet.pass("1s");
+        assert_eq!(seen(&mut fleet), [on]);
+    }
+    delete(&mut fleet, Kind::Service, "share").unwrap();
+    assert!(seen(&mut fleet).is_empty());
+}
