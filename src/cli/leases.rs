@@ -19,9 +19,9 @@ use crate::engine::lease::{Bid, Denial, LeaseView, Op, Tenure};
 use crate::model::job::Guard;
 use crate::model::limits::{LEASES_PER_SITE, TTL};
 use crate::model::name::Name;
-use crate::model::time::{Period, SteadyTime};
+use crate::model::time::Period;
 use crate::runner::guard::{self, Orders, Word};
-use crate::runner::system;
+use crate::runner::system::now;
 
 /// How often a lease that another holds is asked for, and how soon a renewal that failed is tried again.
 const GLANCE: Period = Period(50);
@@ -110,10 +110,6 @@ fn refusal(name: &Name, denial: Denial) -> Failure {
             Refusal::new(format!("the site has {LEASES_PER_SITE} leases")).hint("release some")
         }
     })
-}
-
-fn now() -> SteadyTime {
-    SteadyTime(system::boot_clock().0)
 }
 
 impl Lease {
@@ -206,9 +202,9 @@ fn exec(session: &mut Session, name: &Name, bid: Bid, deadline: Deadline, comman
     let mut child = child.spawn().context("cannot start a guard")?;
     std::thread::spawn(move || ended.send(Event::Ended(child.wait())));
 
-    let (mut word, mut due) = (Word { deadline: Period(0), stop: false }, now());
+    let (mut word, mut due) = (Word { deadline: Period(0), stop: false }, now().steady);
     let status = loop {
-        let sent = now();
+        let sent = now().steady;
         if due <= sent {
             due = match session.ask_until(message(Op::Renew(bid.id)), Deadline::after(Some(bid.ttl)), "") {
                 Ok(Ok(_)) => {
@@ -218,11 +214,11 @@ fn exec(session: &mut Session, name: &Name, bid: Bid, deadline: Deadline, comman
                 }
                 outcome => {
                     word.stop |= matches!(outcome, Ok(Err(Denial::Conflict(_))));
-                    now() + GLANCE
+                    now().steady + GLANCE
                 }
             };
         }
-        let pause = if guard::tell(&socket, word).is_ok() { due.since(now()) } else { Period(1) };
+        let pause = if guard::tell(&socket, word).is_ok() { due.since(now().steady) } else { Period(1) };
         match events.recv_timeout(pause.into()) {
             Ok(Event::Ended(status)) => break status.context("cannot wait for the command")?,
             Ok(Event::Signalled) => word.stop = true,

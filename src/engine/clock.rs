@@ -5,8 +5,6 @@ use serde::{Deserialize, Serialize};
 use crate::model::id::BootId;
 use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
-/// The start of 2026, before which this program did not exist.
-const EARLIEST: WallTime = WallTime(1_767_225_600_000);
 /// Time services step a clock back by this much in the ordinary way.
 const SLACK: Period = Period::minutes(1);
 /// A larger step forward may be a mistake that someone will undo.
@@ -70,17 +68,17 @@ impl Clock {
 
     /// Whether the wall clock reads earlier than a time that this node has already recorded.
     pub fn is_wrong(&self, now: Now) -> bool {
-        now.wall < EARLIEST || (now.wall + SLACK < self.highest && !self.jump_was_undone(now))
+        now.wall < WallTime::EARLIEST || (now.wall + SLACK < self.highest && !self.jump_was_undone(now))
     }
 
     /// When a clock that is wrong, and that nobody sets, has caught up.
     pub fn right_from(&self) -> WallTime {
-        WallTime(self.highest.0.saturating_sub(SLACK.0)).max(EARLIEST)
+        WallTime(self.highest.0.saturating_sub(SLACK.0)).max(WallTime::EARLIEST)
     }
 
     /// The time before which the wall clock is wrong.
     pub fn floor(&self) -> WallTime {
-        self.highest.max(EARLIEST)
+        self.highest.max(WallTime::EARLIEST)
     }
 }
 
@@ -101,7 +99,7 @@ pub fn wake_for(time: WallTime, now: Now) -> SteadyTime {
 mod tests {
     use super::*;
 
-    const TODAY: u64 = EARLIEST.0 + Period::days(400).0;
+    const TODAY: u64 = WallTime::EARLIEST.0 + Period::days(400).0;
     const YEAR: u64 = Period::days(365).0;
 
     fn at(wall: u64, steady: u64) -> Now {

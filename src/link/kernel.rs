@@ -23,6 +23,10 @@ const UDP_RECEIVE_BYTES: usize = 4 << 20;
 /// What the kernel holds unsent can no longer be overtaken by a frame.
 const MAX_UNSENT_TCP_BYTES: u32 = 16 << 10;
 const TCP_BACKLOG: i32 = 128;
+/// From linux/tcp.h. Kernels before 6.15 refuse it, and back off to two minutes.
+const TCP_RTO_MAX_MS: libc::c_int = 44;
+/// Or the kernel would give up after 15 tries, however close together. Liveness decides sooner than this.
+const TCP_USER_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub struct Kernel;
 
@@ -41,6 +45,16 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     socket.set_tcp_notsent_lowat(MAX_UNSENT_TCP_BYTES)?;
     // Otherwise the kernel goes on retransmitting for a connection that was given up, and nothing counts that.
     socket.set_linger(Some(Duration::ZERO))
+}
+
+impl Pipe for TcpStream {
+    fn limit_backoff(&self, most: Duration) {
+        let _ = SockRef::from(self).set_tcp_user_timeout(Some(TCP_USER_TIMEOUT));
+        let millis = libc::c_int::try_from(most.as_millis()).unwrap_or(libc::c_int::MAX);
+        let (place, length) = ((&raw const millis).cast(), size_of_val(&millis) as libc::socklen_t);
+        // SAFETY: the kernel reads `length` bytes at `place`.
+        unsafe { libc::setsockopt(self.as_raw_fd(), libc::IPPROTO_TCP, TCP_RTO_MAX_MS, place, length) };
+    }
 }
 
 impl Network for Kernel {
@@ -184,6 +198,12 @@ impl Drop for CountedTcp {
         self.count();
         // The reset that follows.
         self.meter.add(self.header_bytes);
+    }
+}
+
+impl Pipe for CountedTcp {
+    fn limit_backoff(&self, most: Duration) {
+        self.stream.limit_backoff(most);
     }
 }
 

@@ -31,6 +31,8 @@ const DEAD_AFTER: Patience = Patience { seconds: 45, round_trips: 20 };
 const STILLBORN_AFTER: Patience = Patience { seconds: 3, round_trips: 12 };
 /// No probe can reset the kernel's backoff, so on TCP dialing again is quicker too.
 const TCP_DIALER_DEAD_AFTER: Patience = Patience { seconds: 6, round_trips: 20 };
+/// Longer than a dialer's keep-alive, like `DEAD_AFTER`.
+const TCP_LISTENER_DEAD_AFTER: Patience = Patience { seconds: 80, round_trips: 20 };
 /// An acknowledgement that a cut held up counts as a round trip as long as the cut. QUIC would pace itself by
 /// that for a long time, so a connection whose estimate jumps beyond this is replaced.
 const MAX_REVIVED_ROUND_TRIP: Patience = Patience { seconds: 1, round_trips: 3 };
@@ -88,7 +90,7 @@ impl Liveness {
             (Transport::Quic, true) => (KEEP_ALIVE, if confirmed { DEAD_AFTER } else { STILLBORN_AFTER }),
             (Transport::Quic, false) => (LISTENER_KEEP_ALIVE, DEAD_AFTER),
             (Transport::Tcp, true) => (TCP_KEEP_ALIVE, TCP_DIALER_DEAD_AFTER),
-            (Transport::Tcp, false) => (TCP_LISTENER_KEEP_ALIVE, DEAD_AFTER),
+            (Transport::Tcp, false) => (TCP_LISTENER_KEEP_ALIVE, TCP_LISTENER_DEAD_AFTER),
         };
         if silence >= dead_after.at(round_trip) {
             return Step::Close("the peer stopped answering");

@@ -5,6 +5,7 @@ use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
@@ -40,9 +41,10 @@ pub trait Datagrams: Debug + Send + Sync {
 }
 
 /// A TCP connection. Dropping it resets it.
-pub trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Pipe for T {}
+pub trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Asks that a lost segment is sent again at least this often, for as long as the connection is kept.
+    fn limit_backoff(&self, most: Duration);
+}
 
 pub type Arrivals = BoxStream<'static, io::Result<(Box<dyn Pipe>, SocketAddr)>>;
 

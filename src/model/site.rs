@@ -20,7 +20,7 @@ impl Fence {
     /// An index beyond those that a lost part of the log can have reached: 1,024 for each second since 2026, and in
     /// any case well past `last`.
     pub fn index_beyond(last: u64, now: WallTime) -> u64 {
-        let by_clock = (now.since(WallTime(1_767_225_600_000)).0 / 1000) << 10;
+        let by_clock = (now.since(WallTime::EARLIEST).0 / 1000) << 10;
         by_clock.min((1 << Self::INDEX_BITS) - (1 << 34)).max(last + (1 << 20))
     }
 

@@ -110,6 +110,9 @@ clock_reading! {
 }
 
 impl WallTime {
+    /// The start of 2026, before which this program did not exist.
+    pub const EARLIEST: Self = Self(1_767_225_600_000);
+
     pub fn timestamp(self) -> jiff::Timestamp {
         let millis = i64::try_from(self.0).unwrap_or(i64::MAX);
         jiff::Timestamp::from_millisecond(millis).unwrap_or(jiff::Timestamp::MAX)

@@ -6,7 +6,7 @@ use std::{env, fs, io};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::model::id::BootId;
-use crate::model::time::{Period, WallTime};
+use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
 /// A UUID that stands in for the kernel's, so that a test can act out a reboot.
 const BOOT_ID_VARIABLE: &str = "OUTSTATION_TEST_BOOT_ID";
@@ -36,6 +36,11 @@ pub fn wall_clock() -> WallTime {
         .and_then(|path| fs::read_to_string(path).ok()?.trim().parse().ok())
         .unwrap_or(0);
     WallTime(u64::try_from(millis).unwrap_or(u64::MAX).saturating_add_signed(offset))
+}
+
+/// For timers that need not outlast a boot.
+pub fn now() -> Now {
+    Now { wall: wall_clock(), steady: SteadyTime(boot_clock().0) }
 }
 
 pub fn hostname() -> String {

@@ -259,8 +259,10 @@ impl Group {
             }
             raft.initialize(BTreeMap::from([(id, self.me.clone())])).await?;
         }
-        let Image { group, heritage, must_leap, .. } = self.disk.image.borrow().clone();
-        let heritage = heritage.filter(|_| !rejoined);
+        let (group, heritage, must_leap) = {
+            let image = self.disk.image.borrow();
+            (image.group.clone(), image.heritage.clone().filter(|_| !rejoined), image.must_leap)
+        };
         if heritage.is_some() || must_leap {
             self.recovered.set(true);
             raft.wait(None).state(ServerState::Leader, "the only voter leads").await?;

@@ -33,13 +33,13 @@ fn an_idle_hour_costs_at_most_20_kb_and_keeps_the_nat_open() {
 
 #[test]
 fn talk_resumes_soon_after_an_outage_whoever_had_data_waiting() {
-    for (cut, limit) in [(3, 5), (40, 5), (580, 5), (4000, 60)] {
-        for waiting in WAITING_BYTES {
-            let took = in_virtual_time(recovery(Quic, cut * SECOND, waiting));
-            assert!(took <= limit * SECOND, "cut for {cut} s with {waiting:?}: {took:?}");
+    for (cut, limit) in [(3, 5), (40, 5), (60, 5), (580, 5), (4000, 60)] {
+        for (transport, waiting) in
+            [Quic, Tcp].into_iter().flat_map(|it| WAITING_BYTES.map(|bytes| (it, bytes)))
+        {
+            let took = in_virtual_time(recovery(transport, cut * SECOND, waiting));
+            assert!(took <= limit * SECOND, "{transport} cut for {cut} s with {waiting:?}: {took:?}");
         }
-        let took = in_virtual_time(recovery(Tcp, cut * SECOND, (10, 10)));
-        assert!(took <= limit * SECOND, "TCP cut for {cut} s: {took:?}");
     }
 }
 

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::io::{self, IoSliceMut};
 use std::net::{IpAddr, SocketAddr};
+use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use outstation::link::Meter;
 use outstation::link::network::{Arrivals, Datagrams, Network, Pipe, RecvMeta};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, duplex, split};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf, duplex, split};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -27,7 +28,10 @@ pub const HUB_NAME: &str = "hub.example:7400";
 const SEGMENT_BYTES: usize = 1200;
 const SEGMENTS_IN_FLIGHT: usize = 48;
 const UNSENT_BYTES: usize = 16 << 10;
+const KERNEL_BACKOFF: Duration = Duration::from_secs(120);
 
+/// The longest pause between one end's retransmissions.
+type Backoff = Mutex<Duration>;
 type Packet = (SocketAddr, Vec<u8>);
 type Delivery = (Instant, Box<dyn FnOnce(&Net) + Send>);
 
@@ -144,11 +148,11 @@ impl Net {
     }
 
     /// Sends a segment until it has crossed.
-    async fn insist(&self, direction: Direction, payload_bytes: usize, meter: &Meter) {
+    async fn insist(&self, direction: Direction, payload_bytes: usize, meter: &Meter, most: &Backoff) {
         let mut timeout = self.state().shape.delay * 2 + Duration::from_millis(200);
         while !self.cross(direction, payload_bytes, meter).await {
             sleep(timeout).await;
-            timeout = (timeout * 2).min(Duration::from_secs(120));
+            timeout = (timeout * 2).min(*most.lock().unwrap());
         }
     }
 
@@ -159,6 +163,7 @@ impl Net {
         from: impl AsyncRead + Unpin,
         mut to: impl AsyncWrite + Unpin,
         meter: &Meter,
+        most: &Backoff,
     ) -> bool {
         let segments = stream::unfold(from, |mut from| async {
             let mut segment = vec![0; SEGMENT_BYTES];
@@ -167,7 +172,7 @@ impl Net {
             Some((segment, from))
         });
         let send = |segment: Vec<u8>| async move {
-            self.insist(direction, segment.len(), meter).await;
+            self.insist(direction, segment.len(), meter, most).await;
             segment
         };
         let mut arrivals = Box::pin(segments.map(send).buffered(SEGMENTS_IN_FLIGHT));
@@ -217,15 +222,19 @@ impl Network for Net {
                 sleep(timeout).await;
                 timeout *= 2;
             }
-            let ((dialer, near), (far, listener)) = (duplex(UNSENT_BYTES), duplex(UNSENT_BYTES));
+            let [(dialer, near), (listener, far)] = [(); 2].map(|()| {
+                let (stream, other) = duplex(UNSENT_BYTES);
+                (Tcp { stream, most: Arc::new(Mutex::new(KERNEL_BACKOFF)) }, other)
+            });
+            let (most_up, most_down) = (dialer.most.clone(), listener.most.clone());
             let remote = net.state().new_address();
             let accepted =
                 net.state().listener.as_ref().and_then(|it| it.send((Box::new(listener), remote)).ok());
             accepted.ok_or(io::ErrorKind::ConnectionRefused)?;
             tokio::spawn(async move {
                 let ((from_near, to_near), (from_far, to_far)) = (split(near), split(far));
-                let up = net.pump(Direction::Up, from_near, to_far, &meter).boxed();
-                let down = net.pump(Direction::Down, from_far, to_near, &meter).boxed();
+                let up = net.pump(Direction::Up, from_near, to_far, &meter, &most_up).boxed();
+                let down = net.pump(Direction::Down, from_far, to_near, &meter, &most_down).boxed();
                 let (Either::Left((reset, other)) | Either::Right((reset, other))) = select(up, down).await;
                 if !reset {
                     other.await;
@@ -233,6 +242,41 @@ impl Network for Net {
             });
             Ok(Box::new(dialer) as Box<dyn Pipe>)
         })
+    }
+}
+
+struct Tcp {
+    stream: DuplexStream,
+    most: Arc<Backoff>,
+}
+
+impl Pipe for Tcp {
+    fn limit_backoff(&self, most: Duration) {
+        *self.most.lock().unwrap() = most;
+    }
+}
+
+impl AsyncRead for Tcp {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context,
+        into: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, into)
+    }
+}
+
+impl AsyncWrite for Tcp {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
 

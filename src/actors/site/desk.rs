@@ -95,7 +95,7 @@ impl Post {
                     .filter(|_| ran_here)
                     .map(|it| self.shared.jobs.logs(RunId::standing(&thing, &it)));
                 service.logs = logs.map(|path| path.to_string_lossy().into_owned());
-                service.as_of = Some(super::links::now().wall.timestamp());
+                service.as_of = Some(crate::runner::system::now().wall.timestamp());
                 service.trouble = match leases {
                     Some(_) => self.troubles.borrow().get(&thing).cloned(),
                     None => Some("this node reaches no majority of its site's voters".to_owned()),

@@ -8,7 +8,6 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::Post;
-use super::links::now;
 use crate::engine::lease::{Bid, Denial, Op, Tenure};
 use crate::model::id::Hash;
 use crate::model::job::{Job, JobId, JobResult};
@@ -16,6 +15,7 @@ use crate::model::name::Name;
 use crate::model::site::Fence;
 use crate::model::time::{Period, SteadyTime};
 use crate::runner::guard::{self, Word};
+use crate::runner::system::now;
 
 /// Each place down the order of preference lets this much more time pass before it asks for a lease that is free.
 const DEFERENCE: Duration = Duration::from_millis(25);

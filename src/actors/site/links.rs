@@ -17,7 +17,7 @@ use crate::link::{Connection, Endpoint, MAX_ITEM_BYTES, Route};
 use crate::model::codec;
 use crate::model::id::PublicKey;
 use crate::model::site::LogWrite;
-use crate::model::time::{Now, SteadyTime};
+use crate::model::time::Now;
 use crate::runner::system;
 use crate::site::{Group, Host};
 
@@ -44,10 +44,6 @@ pub struct Links {
     last_ticket: Cell<u64>,
 }
 
-pub fn now() -> Now {
-    Now { wall: system::wall_clock(), steady: SteadyTime(system::boot_clock().0) }
-}
-
 impl Host for Links {
     fn write(&self, write: LogWrite) -> LocalBoxFuture<'static, Option<u64>> {
         let durable = self.shared.tell(|node| node.handle_log_write(write));
@@ -70,7 +66,7 @@ impl Host for Links {
     }
 
     fn now(&self) -> Now {
-        now()
+        system::now()
     }
 }
 

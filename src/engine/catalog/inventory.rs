@@ -70,11 +70,11 @@ impl Inventory {
     }
 
     fn build<'a>(known: &'a Known, choose: impl Fn(&Name, &'a History) -> Option<&'a Edition>) -> Self {
-        let (mut kinds, mut all_properties) = (BTreeSet::new(), BTreeSet::new());
+        let (mut kinds, mut named, mut all_properties) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         let mut draft = |Target { kind, parent, node, properties }, scope| {
-            let kind = shared(&mut kinds, Arc::from(kind));
+            let [parent, node] = [parent, node].map(|name| name.map(|name| shared(&mut named, name)));
             Draft {
-                kind,
+                kind: shared(&mut kinds, Arc::from(kind)),
                 parent,
                 node,
                 properties: shared(&mut all_properties, Properties::from(&properties)),

@@ -30,6 +30,9 @@ const SEGMENT_BYTES: u64 = 1200;
 /// How long the peer has to read why we close, before the connection is reset.
 const FAREWELL: Duration = Duration::from_secs(2);
 const FAREWELL_ROUND_TRIPS: u32 = 3;
+/// The longest pause between retransmissions. Only these can end an outage that an idle dialer has not noticed.
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const MAX_BACKOFF_ROUND_TRIPS: u32 = 4;
 
 pub struct Tcp {
     lanes: Mutex<Lanes>,
@@ -50,6 +53,7 @@ impl Tcp {
         round_trip: Duration,
         closing: &Closing,
     ) -> Arc<Self> {
+        stream.get_ref().0.limit_backoff(MAX_BACKOFF + round_trip * MAX_BACKOFF_ROUND_TRIPS);
         let flight = Arc::new(Flight::new(tcp_header_bytes(remote)));
         let lanes = Mutex::new(Lanes::new(flight.clone(), round_trip));
         let dialed = matches!(stream, TlsStream::Client(_));

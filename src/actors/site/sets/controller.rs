@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::timeout;
 
 use super::super::holding::{Holding, sleep_until};
-use super::super::links::now;
 use super::Keeper;
 use super::crew::Role;
 use crate::engine::lease::Bid;
@@ -14,6 +13,7 @@ use crate::engine::scaleset::{Command, Planner, autoscale};
 use crate::model::job::{Guard, Job, JobResult};
 use crate::model::scaleset::lease_name;
 use crate::model::time::{Period, SteadyTime};
+use crate::runner::system::now;
 
 const TTL: Period = Period::seconds(2);
 /// A release that is not heard only costs the next controller the ttl.

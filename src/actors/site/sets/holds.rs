@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use tokio::sync::{Mutex, watch};
 
 use super::super::holding::sleep_until;
-use super::super::links::now;
 use super::Keeper;
 use crate::engine::scaleset::events::HOLD_LAPSES_AFTER;
 use crate::engine::scaleset::{Command, HoldReason};
 use crate::model::scaleset::InstanceId;
 use crate::model::time::SteadyTime;
+use crate::runner::system::now;
 
 const HOLDS_PER_INSTANCE: usize = 256;
 

@@ -4,7 +4,6 @@ use std::future::pending;
 
 use tokio::time::sleep;
 
-use super::super::links::now;
 use super::super::stage::complaint;
 use super::controller::Controller;
 use super::crew::Role;
@@ -16,6 +15,7 @@ use crate::model::id::RunId;
 use crate::model::job::{Job, JobId};
 use crate::model::scaleset::{Autoscale, Rule};
 use crate::model::time::Period;
+use crate::runner::system::now;
 
 const EVERY: Period = Period::minutes(1);
 const TIMEOUT: Period = Period::seconds(30);

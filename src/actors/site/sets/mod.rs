@@ -27,7 +27,6 @@ use tokio::time::sleep;
 use self::holds::Holds;
 use self::models::Models;
 use super::Post;
-use super::links::now;
 use super::stage::Thing;
 use crate::engine::Refusal;
 use crate::engine::scaleset::records::Declared;
@@ -39,6 +38,7 @@ use crate::model::id::Hash;
 use crate::model::name::Name;
 use crate::model::scaleset::{instances_of, lease_name};
 use crate::model::site::Fence;
+use crate::runner::system::now;
 
 /// After a command that was refused or lost.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
