@@ -1,30 +1,37 @@
-//! The actor behind the admin socket. Only the folder's owner can open that, so whoever asks is an admin.
+//! The actor that takes admin messages: from the folder's owner on its socket, and from users over the link.
 
+use std::future::pending;
 use std::os::unix::net::UnixListener;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, WrapFuture};
 use tokio::net::UnixStream;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot};
 
 use super::cargo::Hold;
 use super::evaluator::FromAdmin;
 use super::logs;
+use super::remote::Guest;
 use super::shared::Shared;
 use super::site::{AboutSite, desk};
 use super::switchboard::{CompleteStatus, Summon, Switchboard};
 use super::watchdog::{Check, Guard};
 use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
+use crate::admin::{Caller, Permit, admit, conceal};
 use crate::engine::Refusal;
 use crate::model::frame::LogAsk;
+use crate::model::user::UserRole;
 use crate::runner::framing;
 
 /// After an error in `accept`, such as having no descriptor left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For a client to take the reason why its connection ends.
+const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 
 pub struct Admin {
-    listener: Option<UnixListener>,
+    doors: Option<(UnixListener, mpsc::Receiver<Guest>)>,
     shared: Arc<Shared>,
     switchboard: Option<Addr<Switchboard>>,
     _guard: Guard,
@@ -32,14 +39,25 @@ pub struct Admin {
 
 /// One client's connection.
 struct Desk {
+    caller: Caller,
     shared: Arc<Shared>,
     switchboard: Option<Addr<Switchboard>>,
     hold: Hold,
 }
 
 impl Admin {
-    pub fn new(listener: UnixListener, shared: Arc<Shared>, switchboard: Option<Addr<Switchboard>>) -> Self {
-        Self { listener: Some(listener), _guard: shared.lifeline.guard("admin actor"), shared, switchboard }
+    pub fn new(
+        listener: UnixListener,
+        guests: mpsc::Receiver<Guest>,
+        shared: Arc<Shared>,
+        switchboard: Option<Addr<Switchboard>>,
+    ) -> Self {
+        Self {
+            doors: Some((listener, guests)),
+            _guard: shared.lifeline.guard("admin actor"),
+            shared,
+            switchboard,
+        }
     }
 }
 
@@ -47,25 +65,29 @@ impl Actor for Admin {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let (Some(listener), shared) = (self.listener.take(), Arc::clone(&self.shared)) else { return };
-        let switchboard = self.switchboard.clone();
+        let Some((listener, mut guests)) = self.doors.take() else { return };
+        let (shared, switchboard) = (Arc::clone(&self.shared), self.switchboard.clone());
         let listener =
             listener.set_nonblocking(true).and_then(|()| tokio::net::UnixListener::from_std(listener));
         let listener = listener.expect("a new socket can be polled");
+        let desk = move |caller| Desk {
+            caller,
+            shared: Arc::clone(&shared),
+            switchboard: switchboard.clone(),
+            hold: Hold::default(),
+        };
         let accept = async move {
             loop {
-                match listener.accept().await {
-                    Ok((stream, _)) => {
-                        actix::spawn(
-                            Desk {
-                                shared: Arc::clone(&shared),
-                                switchboard: switchboard.clone(),
-                                hold: Hold::default(),
-                            }
-                            .serve(stream),
-                        );
+                tokio::select! {
+                    accepted = listener.accept() => match accepted {
+                        Ok((stream, _)) => drop(actix::spawn(desk(Caller::Owner).serve(stream, pending()))),
+                        Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+                    },
+                    Some(Guest { user, stream, dismissal }) = guests.recv() => {
+                        let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
+                        let dismissal = async { dismissal.await.ok() };
+                        let _ = stream.map(|stream| actix::spawn(desk(Caller::User(user)).serve(stream, dismissal)));
                     }
-                    Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                 }
             }
         };
@@ -81,34 +103,91 @@ impl Handler<Check> for Admin {
 
 impl Desk {
     /// One request at a time, so a client has at most one message in the evaluator's mailbox.
-    async fn serve(mut self, stream: UnixStream) {
-        let (mut reader, mut writer) = framing::frames(stream, MESSAGE_BYTES);
-        loop {
-            let answer = match reader.recv::<Request>().await {
-                Ok(None) => return,
-                Ok(Some(request)) => tokio::select! {
-                    Some(answer) = self.answer(request) => answer,
-                    // The client has left, and what it waited for can be forgotten.
-                    _ = reader.recv::<Request>() => return,
-                },
-                Err(error) => {
-                    let refusal = Refusal::new(format!("the agent did not understand this command: {error}"));
-                    let _ = writer
-                        .send(&Answer::<()>::Err(
-                            refusal.hint("if the program was upgraded, restart the agent"),
-                        ))
-                        .await;
-                    return;
+    async fn serve(mut self, stream: UnixStream, dismissal: impl Future<Output = Option<Refusal>>) {
+        let limit_bytes = self.caller.user().map_or(MESSAGE_BYTES, |user| match user.person.role {
+            UserRole::Admin => m::ADMIN_MESSAGE_BYTES,
+            _ => m::USER_MESSAGE_BYTES,
+        });
+        let ((mut reader, mut writer), mut dismissal) =
+            (framing::frames(stream, limit_bytes), pin!(dismissal));
+        let last_word = loop {
+            let exchange = async {
+                match reader.recv::<Request>().await {
+                    Ok(None) => Err(None),
+                    Ok(Some(request)) => tokio::select! {
+                        Some(answer) = self.answer(request) => Ok(answer),
+                        // The client has left, and what it waited for can be forgotten.
+                        _ = reader.recv::<Request>() => Err(None),
+                    },
+                    Err(error) => Err(Some(
+                        Refusal::new(format!("the agent did not understand this command: {error}"))
+                            .hint("if the program was upgraded, restart the agent"),
+                    )),
                 }
             };
-            if writer.send(&answer).await.is_err() {
-                return;
+            let outcome =
+                tokio::select! { biased; why = &mut dismissal => Err(why), outcome = exchange => outcome };
+            match outcome {
+                Ok(answer) => tokio::select! {
+                    biased;
+                    sent = writer.send(&answer) => if sent.is_err() { return },
+                    _ = &mut dismissal => return,
+                },
+                Err(last_word) => break last_word,
             }
+        };
+        if let Some(refusal) = last_word {
+            let _ = tokio::time::timeout(LAST_WORD_TIME, writer.send(&Answer::<()>::Err(refusal))).await;
         }
     }
 
     /// `None` if the evaluator is gone, in which case the process is about to end too.
     async fn answer(&mut self, request: Request) -> Option<Answer> {
+        let is_errand = matches!(request, Request::Ping(_) | Request::ReadLog(_))
+            || desk::takes(&request)
+            || Hold::takes(&request);
+        let answer = if is_errand { self.run_errand(request).await } else { self.evaluate(request).await }?;
+        if self.caller.user().is_none_or(|user| user.sites.is_empty()) {
+            return Some(answer);
+        }
+        let caller = self.caller.clone();
+        self.shared.call(move |node| conceal(node, &caller, answer)).await.ok()
+    }
+
+    /// For a message that is carried out away from the evaluator.
+    async fn run_errand(&mut self, request: Request) -> Option<Answer> {
+        let caller = self.caller.clone();
+        let (permit, request) = match Permit::at_once(&caller, &request) {
+            Some(permit) => (permit, request),
+            None => {
+                let admitted = self.shared.call(move |node| Ok((admit(node, &caller, &request)?, request)));
+                match admitted.await.ok()? {
+                    Ok(admitted) => admitted,
+                    Err(refusal) => return Some(Err(refusal)),
+                }
+            }
+        };
+        if !permit.leaves_an_act() {
+            return self.carry_out(request).await;
+        }
+        // In a task of its own, so that a client that hangs up does not escape the record.
+        let (caller, shared, switchboard) =
+            (self.caller.clone(), Arc::clone(&self.shared), self.switchboard.clone());
+        let mut desk = Self { caller, shared, switchboard, hold: std::mem::take(&mut self.hold) };
+        let errand = actix::spawn(async move {
+            let answer = desk.carry_out(request).await?;
+            let recorded = desk.shared.call(move |node| {
+                permit.record(node, answer.as_ref().map(Some));
+                answer
+            });
+            Some((recorded.await.ok()?, desk.hold))
+        });
+        let answer;
+        (answer, self.hold) = errand.await.ok()??;
+        Some(answer)
+    }
+
+    async fn carry_out(&mut self, request: Request) -> Option<Answer> {
         let outcome = match request {
             Request::Ping(_) => Ok(m::Ping::reply(())),
             Request::ReadLog(m::ReadLog { owner, job, offset }) => {
@@ -118,27 +197,35 @@ impl Desk {
             request if desk::takes(&request) => {
                 return self.shared.competitor.send(AboutSite(request)).await.ok();
             }
-            request if Hold::takes(&request) => {
+            request => {
                 let (shared, mut hold) = (Arc::clone(&self.shared), std::mem::take(&mut self.hold));
                 let outcome;
                 (outcome, self.hold) =
                     tokio::task::spawn_blocking(move || (hold.answer(&shared, request), hold)).await.ok()?;
                 outcome
             }
-            request => return self.evaluate(request).await,
         };
         Some(outcome.map_err(Refusal::from))
     }
 
     async fn evaluate(&self, request: Request) -> Option<Answer> {
-        let _summonses = match (&request, &self.switchboard) {
-            (Request::Sync(sync), Some(switchboard)) => {
-                switchboard.send(Summon(sync.peer.clone())).await.ok()?
+        let summons = if let Request::Sync(sync) = &request { Some(Summon(sync.peer.clone())) } else { None };
+        let _summonses = match (summons, &self.switchboard) {
+            (Some(summons), Some(switchboard)) => {
+                // Dialling may cost money, so the right to it is checked first.
+                let (caller, sync) =
+                    (self.caller.clone(), m::Sync { peer: summons.0.clone(), patience: None });
+                if let Err(refusal) =
+                    self.shared.call(move |node| admit(node, &caller, &sync.into())).await.ok()?
+                {
+                    return Some(Err(refusal));
+                }
+                switchboard.send(summons).await.ok()?
             }
             _ => Vec::new(),
         };
         let (to, answer) = oneshot::channel();
-        self.shared.evaluator.do_send(FromAdmin(request, to));
+        self.shared.evaluator.do_send(FromAdmin(self.caller.clone(), request, to));
         match (answer.await.ok()?, &self.switchboard) {
             (Ok(Reply::Status(status)), Some(switchboard)) => {
                 let status = self.shared.competitor.send(CompleteStatus(status)).await.ok()?;

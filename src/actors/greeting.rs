@@ -46,11 +46,11 @@ fn unlimited() -> watch::Receiver<Allowance> {
     EVERYTHING.subscribe()
 }
 
-async fn hear(reader: &mut FrameReader) -> anyhow::Result<Greeting> {
+pub(super) async fn hear(reader: &mut FrameReader) -> anyhow::Result<Greeting> {
     Ok(codec::decode(&reader.recv(GREETING_BYTES).await?)?)
 }
 
-async fn say(writer: &mut FrameWriter, greeting: &Greeting) -> anyhow::Result<()> {
+pub(super) async fn say(writer: &mut FrameWriter, greeting: &Greeting) -> anyhow::Result<()> {
     Ok(writer.send(&[codec::encode(greeting)]).await?)
 }
 
@@ -113,7 +113,7 @@ async fn open(connection: Connection, identity: &Identity, for_group: bool) -> a
     .await
 }
 
-/// `None` if the caller came to redeem a token. It dials again as a member.
+/// `None` if the caller is a user, or came to redeem a token and dials again as a member.
 pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyhow::Result<Option<Greeted>> {
     in_time(&connection.clone(), async {
         let (mut writer, mut reader) = connection.frames().await?;
@@ -145,6 +145,9 @@ pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyh
                 say(&mut writer, &answer).await?;
                 writer.finish().await?;
                 Ok(None)
+            }
+            Greeting::User(credential) => {
+                super::remote::receive(&credential, connection, (writer, reader), shared).await.map(|()| None)
             }
             Greeting::Granted(_) | Greeting::Refused(_) => bail!("it gave no credential"),
         }

@@ -18,6 +18,7 @@ mod janitor;
 mod logs;
 mod peer;
 mod pieces;
+pub mod remote;
 mod remotes;
 mod shared;
 mod shelf;
@@ -204,7 +205,9 @@ impl Launch {
         let evaluator = actix::AsyncContext::address(&context);
         let (mailbox, inbox) = actix::dev::channel::channel(16);
         let competitor = Addr::new(mailbox);
+        let (guests, arrivals) = tokio::sync::mpsc::channel(16);
         let shared = Arc::new(Shared {
+            guests,
             identity: identity.clone(),
             reader: reader.clone(),
             depot,
@@ -268,7 +271,7 @@ impl Launch {
 
         let listener = socket::listen(&home.socket())
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
-        let admin = Admin::new(listener, shared, switchboard.clone());
+        let admin = Admin::new(listener, arrivals, shared, switchboard.clone());
         Ok((evaluator, Admin::start_in_arbiter(&Arbiter::new().handle(), |_| admin), competitor, switchboard))
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use actix::Addr;
 use anyhow::Context;
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::deeds::Deed;
 use super::evaluator::{Call, Evaluator};
+use super::remote::Guest;
 use super::site::Competitor;
 use super::{Ending, Lifeline};
 use crate::engine::Node;
@@ -30,6 +31,8 @@ pub struct Shared {
     pub jobs: Folder,
     pub evaluator: Addr<Evaluator>,
     pub competitor: Addr<Competitor>,
+    /// Leads to the admin actor.
+    pub guests: mpsc::Sender<Guest>,
     /// Room for what peers have sent, on its way to the journal.
     pub deliveries: Arc<Semaphore>,
     pub lifeline: Lifeline,

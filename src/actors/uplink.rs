@@ -183,7 +183,11 @@ impl Uplink {
             self.until_reach(|reach| matches!(reach, Reach::Connected(_))).await;
             let (to, answer) = oneshot::channel();
             let sync = messages::Sync { peer: self.dialer.peer.borrow().clone(), patience: None };
-            self.dialer.office.shared.evaluator.do_send(FromAdmin(sync.into(), to));
+            self.dialer.office.shared.evaluator.do_send(FromAdmin(
+                crate::admin::Caller::Owner,
+                sync.into(),
+                to,
+            ));
             if let Ok(Ok(_)) = answer.await {
                 return;
             }

@@ -27,7 +27,11 @@ pub struct Client {
 
 impl Client {
     pub fn connect(path: &Path) -> io::Result<Self> {
-        Ok(Self { stream: socket::connect(path)?, decoder: Decoder::new(MESSAGE_BYTES) })
+        socket::connect(path).map(Self::over)
+    }
+
+    pub fn over(stream: UnixStream) -> Self {
+        Self { stream, decoder: Decoder::new(MESSAGE_BYTES) }
     }
 
     /// After `TimedOut` the client must not be used again, since the answer may still come.
@@ -37,7 +41,11 @@ impl Client {
         let mut exchange = || {
             self.stream.set_read_timeout(limit)?;
             self.stream.set_write_timeout(limit)?;
-            framing::write(&self.stream, &request)?;
+            // An agent that has hung up may have said why.
+            framing::write(&self.stream, &request).or_else(|error| match error.kind() {
+                ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => Ok(()),
+                _ => Err(error),
+            })?;
             self.decoder
                 .read::<Answer<M::Reply>>(&self.stream)?
                 .ok_or(io::Error::other("it closed the connection"))

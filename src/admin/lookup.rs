@@ -2,6 +2,7 @@
 
 use uuid::Uuid;
 
+use super::messages::Control;
 use crate::engine::{Node, Refusal};
 use crate::model::id::{Ordinal, RunId};
 
@@ -13,6 +14,31 @@ pub enum Wanted {
     Run,
     Assignment,
     Either,
+}
+
+impl Wanted {
+    fn noun(self) -> &'static str {
+        match self {
+            Self::Run => "run",
+            Self::Assignment => "assignment",
+            Self::Either => "run or assignment",
+        }
+    }
+}
+
+impl From<Control> for Wanted {
+    fn from(control: Control) -> Self {
+        match control {
+            Control::Retry => Self::Either,
+            Control::Approve | Control::Reject => Self::Assignment,
+            Control::Cancel | Control::Pause | Control::Resume | Control::Advance => Self::Run,
+        }
+    }
+}
+
+pub fn missing(text: &str, wanted: Wanted) -> Refusal {
+    Refusal::new(format!("this node knows no {} `{text}`", wanted.noun()))
+        .hint("`outstation runs` lists its runs, and `outstation sync` fetches those of its peers")
 }
 
 /// A run, and maybe one of its assignments.
@@ -42,25 +68,17 @@ pub fn find(node: &mut Node, text: &str, wanted: Wanted) -> Result<Found, Refusa
     };
     let ids = node.runs().ids().filter(|_| head.is_some()).flat_map(candidates);
     let matches: Vec<(Uuid, Found)> = ids.filter(|(id, _)| starts_with(*id, &prefix)).take(2).collect();
-    let what = match wanted {
-        Wanted::Run => "run",
-        Wanted::Assignment => "assignment",
-        Wanted::Either => "run or assignment",
-    };
-    let missing = || {
-        let refusal = Refusal::new(format!("this node knows no {what} `{text}`"));
-        refusal.hint("`outstation runs` lists its runs, and `outstation sync` fetches those of its peers")
-    };
     match matches[..] {
-        [] => Err(missing()),
+        [] => Err(missing(text, wanted)),
         [(_, found @ (run, ordinal))] => {
             node.load_run(run);
             let plan = node.runs().get(run).and_then(|run| run.live.as_ref().ok()).map(|live| &live.plan);
             plan.filter(|plan| ordinal.is_none_or(|it| plan.index_of(it).is_some()))
                 .map(|_| found)
-                .ok_or_else(missing)
+                .ok_or_else(|| missing(text, wanted))
         }
         [(first, _), (second, _), ..] => {
+            let what = wanted.noun();
             Err(Refusal::new(format!("`{text}` fits more than one {what}, such as {first} and {second}"))
                 .hint("give more digits"))
         }

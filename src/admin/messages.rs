@@ -7,6 +7,7 @@ use super::views;
 use crate::engine::Refusal;
 use crate::engine::catalog::Applied;
 use crate::engine::lease::{LeaseView, Op, Verdict};
+use crate::engine::people::Cursor;
 use crate::engine::scaleset::view::SetView;
 use crate::model::artifact::Label;
 use crate::model::codec::base64;
@@ -17,10 +18,15 @@ use crate::model::id::{PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
 use crate::model::scaleset::{InstanceId, SetOrder};
-use crate::model::time::Period;
+use crate::model::time::{Period, WallTime};
+use crate::model::user::Person;
 
 /// Room for the largest `apply`, and for `show` of the largest run.
 pub const MESSAGE_BYTES: usize = 1024 * 1024 * 1024;
+
+/// From a user who cannot `apply`, and from an admin.
+pub const USER_MESSAGE_BYTES: usize = 4 * 1024 * 1024;
+pub const ADMIN_MESSAGE_BYTES: usize = 256 * 1024 * 1024;
 
 /// Of a large file, in one message.
 pub const CARGO_BYTES: usize = 1024 * 1024;
@@ -100,6 +106,15 @@ messages! {
     Sync { peer: Option<Name>, /// For how long to try if no peer can be reached. Absent: for ever.
         patience: Option<Period> } -> views::Synced;
     TrustClock {} -> ();
+
+    /// The client has made the key, and keeps its private half.
+    AddUser { person: Person, sites: Vec<Name> } -> views::Issued;
+    Users {} -> Vec<views::User>;
+    /// The latest acts before `before` that fit all the filters. A page may be short, or empty, and not the last.
+    Audit {
+        user: Option<Name>, node: Option<Name>, site: Option<Name>, action: Option<String>, run: Option<String>,
+        since: Option<WallTime>, before: Option<Cursor>, limit: usize
+    } -> views::AuditPage;
 
     Apply { documents: Vec<Document>, files: Vec<Content>, dry_run: bool } -> Result<Vec<Applied>, Vec<Fault>>;
     Get { kind: Kind, name: Option<Name> } -> Vec<views::Definition>;

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::describe::{Contacts, Sight};
 use super::lookup::{Wanted, find};
 use super::messages::{self as m, Answer, Content, Control, Message, Reply, Request};
+use super::rights::Caller;
 use super::views;
 use crate::engine::tasking::{RunRequest, Work};
 use crate::engine::{Node, Refusal};
@@ -78,12 +79,7 @@ fn run_request(m::Start { work, targets, group, params }: m::Start) -> Answer<Ru
 }
 
 fn steer(node: &mut Node, m::Steer { id, control }: m::Steer) -> Answer<Awaited> {
-    let wanted = match control {
-        Control::Retry => Wanted::Either,
-        Control::Approve | Control::Reject => Wanted::Assignment,
-        Control::Cancel | Control::Pause | Control::Resume | Control::Advance => Wanted::Run,
-    };
-    let (run, ordinal) = find(node, &id, wanted)?;
+    let (run, ordinal) = find(node, &id, control.into())?;
     let request = match control {
         Control::Cancel => node.handle_cancel(run)?,
         Control::Pause => node.handle_pause(run)?,
@@ -103,9 +99,15 @@ pub fn jobs_of(node: &mut Node, id: &str) -> Answer<views::Jobs> {
     Sight::new(node, &Contacts::new()).with_run(run, |run| Some(run.jobs(ordinal)))
 }
 
-/// The reply must not be sent before the node's next batch is durable.
-pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer<Response> {
+/// For a message that `admit` has let in. The reply must not be sent before the node's next batch is durable.
+pub fn respond(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Request) -> Answer<Response> {
+    node.act_for(caller.user().cloned(), |node| carry_out(node, contacts, request))
+}
+
+fn carry_out(node: &mut Node, contacts: &Contacts, request: Request) -> Answer<Response> {
     let reply = match request {
+        Request::Users(_) => m::Users::reply(Sight::new(node, contacts).users()),
+        Request::Audit(query) => m::Audit::reply(super::audit::page(node.known(), &query)),
         Request::Status(_) => m::Status::reply(Sight::new(node, contacts).status()),
         Request::Nodes(_) => m::Nodes::reply(Sight::new(node, contacts).nodes()),
         Request::TrustClock(_) => {
@@ -164,6 +166,7 @@ pub fn respond(node: &mut Node, contacts: &Contacts, request: Request) -> Answer
         Request::Steer(message) => return steer(node, message).map(Response::Later),
         Request::Ping(_)
         | Request::Invite(_)
+        | Request::AddUser(_)
         | Request::Sync(_)
         | Request::ReadLog(_)
         | Request::Upload(_)

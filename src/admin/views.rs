@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::engine::alarm::Alarm;
 pub use crate::engine::catalog::{Applied, Change};
 use crate::engine::lease::{Granted, LeaseView};
+use crate::engine::people::Cursor;
 pub use crate::engine::tasking::{RunState, State};
 use crate::model::allowance::Allowance;
 use crate::model::artifact::Label;
@@ -18,6 +19,7 @@ use crate::model::job::JobId;
 use crate::model::name::Name;
 use crate::model::site::Fence;
 use crate::model::uplink::{Transport, UplinkState};
+use crate::model::user::UserRole;
 
 /// Declares views, whose fields are all public and all serialized.
 macro_rules! views {
@@ -120,6 +122,48 @@ views! {
         backlog: Option<u64>,
     }
 
+    User {
+        name: Name,
+        role: UserRole,
+        /// Empty: the whole fleet.
+        sites: Vec<Name>,
+        added: Timestamp,
+        /// The hub that made the grant.
+        added_at: Option<Name>,
+        revoked: bool,
+    }
+
+    /// All of a user's credential but the key.
+    Issued {
+        fleet: PublicKey,
+        #[serde(with = "crate::model::codec::base64")]
+        grant: Vec<u8>,
+        /// Where the client connects if it is told of no node, each as `NODE@HOST:PORT`.
+        remotes: Vec<String>,
+    }
+
+    Act {
+        /// By the clock of the node that took the command.
+        at: Timestamp,
+        /// Absent: the owner of that node's folder.
+        user: Option<Name>,
+        role: Option<UserRole>,
+        node: Name,
+        /// Those that it concerns. Empty: a hub, or the fleet at large.
+        sites: Vec<Name>,
+        action: String,
+        subject: String,
+        run: Option<RunId>,
+        failure: Option<String>,
+    }
+
+    AuditPage {
+        /// The latest first.
+        acts: Vec<Act>,
+        /// What to ask for next, if there may be earlier ones.
+        next: Option<Cursor>,
+    }
+
     Synced {
         peers: Vec<Name>,
     }
@@ -140,7 +184,9 @@ views! {
         id: RunId,
         workflow: Name,
         state: RunState,
+        /// The node that took it, and the user for whom.
         started_by: Option<Name>,
+        user: Option<Name>,
         schedule: Option<Name>,
         submitted: Timestamp,
         ended: Option<Timestamp>,
@@ -171,6 +217,7 @@ views! {
     Request {
         action: String,
         by: Option<Name>,
+        user: Option<Name>,
         at: Timestamp,
         /// The owners that have not answered.
         waiting_for: Vec<Name>,
@@ -238,6 +285,9 @@ views! {
         message: String,
         approve_label: String,
         reject_label: String,
+        /// The roles that may answer besides `admin`. Empty: any but `viewer`.
+        by: Vec<UserRole>,
+        second_person: bool,
         asked: Timestamp,
         expires: Option<Timestamp>,
         as_of: Option<Timestamp>,

@@ -52,7 +52,7 @@ pub fn start_logging(default: tracing::Level) {
     // openraft takes a mate that is away for an error, ten times a second.
     let raft = if level == tracing::Level::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
     tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(|| super::output::LogLines)
         .with_target(false)
         .with_max_level(level)
         .log_internal_errors(false)

@@ -26,6 +26,8 @@ pub enum Failure {
 
 impl Failure {
     pub fn report(self) -> ExitCode {
+        // Indented, so that no line of a message can pass for a hint.
+        let plain = |text: &str| plain(text).replace('\n', "\n  ");
         let lines = |refusal: Refusal| {
             let hint =
                 refusal.hint.map(|hint| format!("{} {}\n", style("hint:").cyan().for_stderr(), plain(&hint)));

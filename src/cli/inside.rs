@@ -3,12 +3,12 @@
 use clap::Args;
 
 use super::failure::Outcome;
-use super::output::say;
+use super::output::{plain_json, say};
 use crate::model::job::Question;
 use crate::runner::inside;
 
 pub fn context() -> Outcome {
-    say(inside::context()?);
+    say(plain_json(&inside::context()?));
     Ok(())
 }
 

@@ -88,22 +88,27 @@ struct Printer {
 }
 
 impl Printer {
-    /// A pipe gets the bytes as they are, and a terminal gets text.
     fn print(&mut self, job: &Job, bytes: &[u8], titled: bool) -> std::io::Result<()> {
-        let (Some(last_byte), mut out) = (bytes.last(), std::io::stdout().lock()) else { return Ok(()) };
+        let Some(last_byte) = bytes.last() else { return Ok(()) };
         if titled && self.last.replace(job.id) != Some(job.id) {
             let number = if job.id.number > 1 { format!(", job {}", job.id.number) } else { String::new() };
             let title = console::style(format!("== {} on {}{number} ==", job.step, job.target)).bold();
-            writeln!(out, "{}{title}", if self.mid_line { "\n" } else { "" })?;
+            writeln!(std::io::stdout(), "{}{title}", if self.mid_line { "\n" } else { "" })?;
         }
         self.mid_line = *last_byte != b'\n';
-        if out.is_terminal() {
-            out.write_all(plain(&String::from_utf8_lossy(bytes)).as_bytes())
-        } else {
-            out.write_all(bytes)
-        }?;
-        out.flush()
+        write(bytes)
     }
+}
+
+/// A pipe gets the bytes as they are, and a terminal gets text.
+pub fn write(bytes: &[u8]) -> std::io::Result<()> {
+    let mut out = std::io::stdout().lock();
+    if out.is_terminal() {
+        out.write_all(plain(&String::from_utf8_lossy(bytes)).as_bytes())
+    } else {
+        out.write_all(bytes)
+    }?;
+    out.flush()
 }
 
 impl Logs {

@@ -2,8 +2,10 @@
 
 mod agent;
 mod artifacts;
+mod audit;
 mod bundles;
 mod cargo;
+mod credential;
 mod definitions;
 mod doctor;
 mod enrol;
@@ -25,15 +27,18 @@ mod session;
 mod site;
 mod steer;
 mod uplinks;
+mod users;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use self::credential::{Place, Remote};
 use self::failure::{Failure, Outcome};
 use self::session::Session;
 use crate::admin::messages::Control;
+use crate::engine::Refusal;
 
 /// Runs workflows at edge sites through link outages, and reconciles peer to peer.
 #[derive(Parser)]
@@ -58,6 +63,26 @@ struct Arguments {
         help_heading = "Global options"
     )]
     data: Option<PathBuf>,
+    /// Act as the user of this file from `user add`, over the network and with no data folder
+    #[arg(
+        long,
+        global = true,
+        env = "OUTSTATION_CREDENTIAL",
+        value_name = "FILE",
+        hide_env_values = true,
+        help_heading = "Global options"
+    )]
+    credential: Option<PathBuf>,
+    /// The node for --credential [default: the hub that made it]
+    #[arg(
+        long,
+        global = true,
+        env = "OUTSTATION_REMOTE",
+        value_name = "[NODE@]HOST:PORT",
+        hide_env_values = true,
+        help_heading = "Global options"
+    )]
+    remote: Option<Place>,
     /// Print one JSON value, and nothing else
     #[arg(long, global = true, help_heading = "Global options")]
     json: bool,
@@ -128,6 +153,12 @@ enum Command {
     #[command(subcommand)]
     Site(site::Site),
 
+    /// Give people roles, and list them
+    #[command(subcommand)]
+    User(users::User),
+    /// Show who did what, where and when
+    Audit(audit::Audit),
+
     /// Start a new fleet, with this node as its first hub
     Init(enrol::Init),
     /// Print a one-use token with which a node can join
@@ -164,8 +195,47 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::runner::memory::configure();
-    let Arguments { data, json, command } = Arguments::parse();
-    dispatch(command, &mut Session::new(data, json)).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    execute().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+}
+
+fn execute() -> Outcome {
+    let matches = Arguments::command().get_matches();
+    let Arguments { data, credential, remote, json, command } =
+        Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let usage = |message: &str, hint: &str| Err(Failure::Usage(Refusal::new(message).hint(hint)));
+    let mut session = Session::new(data, json);
+    // An option counts over a variable. A command must never go to another node than was meant.
+    let [local, as_user, afar] = ["data", "credential", "remote"].map(|id| matches.value_source(id));
+    match (as_user.max(afar), credential) {
+        (wanted, _) if wanted.is_none() || wanted < local || command.is_inside_a_job() => {}
+        (wanted, _) if wanted == local => {
+            return usage("both a data folder and a remote node are named", "give --data or --credential");
+        }
+        (_, None) => return usage("--remote needs a user's credential", "add --credential FILE"),
+        (_, Some(_)) if command.is_local() => {
+            return usage(
+                "this command works on a node's own disk or processes, so it cannot be sent to a remote node",
+                "run it on that machine, without --credential and OUTSTATION_CREDENTIAL",
+            );
+        }
+        (_, Some(file)) => session.remote = Some(Remote::new(file, remote)?),
+    }
+    dispatch(command, &mut session)
+}
+
+impl Command {
+    fn is_inside_a_job(&self) -> bool {
+        matches!(self, Self::Context | Self::Heartbeat | Self::Ask(_) | Self::Runner | Self::Guard)
+    }
+
+    fn is_local(&self) -> bool {
+        match self {
+            Self::Init(_) | Self::Join(_) | Self::Agent(_) | Self::Doctor => true,
+            Self::Lease(lease) => matches!(lease, leases::Lease::Exec { .. }),
+            Self::Run(run) => run.is_of_a_file(),
+            _ => false,
+        }
+    }
 }
 
 fn dispatch(command: Command, session: &mut Session) -> Outcome {
@@ -197,6 +267,8 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Lease(lease) => lease.execute(session),
         Command::Site(site) => site.execute(session),
         Command::Guard => Err(Failure::Status(crate::runner::guard::run()?)),
+        Command::User(user) => user.execute(session),
+        Command::Audit(audit) => audit.execute(session),
         Command::Init(init) => init.execute(session),
         Command::Invite(invite) => invite.execute(session),
         Command::Join(join) => join.execute(session),

@@ -1,6 +1,5 @@
 //! Printing for people. Text from users, jobs and peers goes through `plain` before it reaches a terminal.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::Write;
 
@@ -9,36 +8,50 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::admin::views::{RunState, State};
+pub use crate::model::text::{one_line, plain, plain_json};
 use crate::model::time::WallTime;
 
-/// Control characters are spelled out, except for line breaks and tabs.
-pub fn plain(text: &str) -> Cow<'_, str> {
-    let harmful = |c: char| c.is_control() && c != '\n' && c != '\t';
-    if !text.contains(harmful) {
-        return text.into();
-    }
-    let text = text.replace("\r\n", "\n");
-    text.chars()
-        .map(|c| if harmful(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect::<String>()
-        .into()
-}
+/// All that `console` writes for our styles.
+const STYLES: [&str; 7] = ["\x1b[0m", "\x1b[1m", "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[33m", "\x1b[36m"];
 
-pub fn one_line(text: &str) -> String {
-    plain(text).replace(['\n', '\t'], " ")
+/// The last guard for text that has not been through `plain`: at worst, it is in one of our colours.
+fn guarded(text: &str, coloured: bool) -> String {
+    let (mut safe, mut done) = (String::with_capacity(text.len() + 1), 0);
+    for (at, _) in text.match_indices('\x1b').filter(|_| coloured) {
+        if let Some(style) = STYLES.into_iter().find(|style| text[at..].starts_with(style)) {
+            safe.extend([&*plain(&text[done..at]), style]);
+            done = at + style.len();
+        }
+    }
+    safe + &plain(&text[done..]) + "\n"
 }
 
 /// A reader that has gone away is no reason to fail, least of all in the middle of a run.
 pub fn say(text: impl Display) {
-    let _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
+    let _ = std::io::stdout().write_all(guarded(&text.to_string(), console::colors_enabled()).as_bytes());
 }
 
 pub fn aside(text: impl Display) {
-    let _ = std::io::stderr().write_all(format!("{text}\n").as_bytes());
+    let _ =
+        std::io::stderr().write_all(guarded(&text.to_string(), console::colors_enabled_stderr()).as_bytes());
 }
 
 pub fn json(value: &impl Serialize) {
-    say(serde_json::to_string_pretty(value).expect("views have only text keys"));
+    say(plain_json(&serde_json::to_string_pretty(value).expect("views have only text keys")));
+}
+
+/// For the agent's log, which `tracing` writes an event at a time. Each stays one line, whatever it quotes.
+pub struct LogLines;
+
+impl Write for LogLines {
+    fn write(&mut self, event: &[u8]) -> std::io::Result<usize> {
+        let line = one_line(String::from_utf8_lossy(event).trim_end()) + "\n";
+        std::io::stderr().write_all(line.as_bytes()).map(|()| event.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
 }
 
 /// The word that JSON has for a variant.
@@ -91,7 +104,9 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 /// Aligned columns. The last is not padded, so it may be long.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let header = header.map(|title| style(title).bold().to_string());
-    let rows: Vec<[String; N]> = std::iter::once(header).chain(rows).collect();
+    let rows: Vec<[String; N]> = std::iter::once(header)
+        .chain(rows.into_iter().map(|row| row.map(|cell| cell.replace(['\n', '\t'], " "))))
+        .collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
     });

@@ -82,6 +82,10 @@ impl Run {
         }
     }
 
+    pub(super) fn is_of_a_file(&self) -> bool {
+        self.what.as_deref().is_some_and(is_file)
+    }
+
     pub(super) fn follow(&self) -> Follow {
         Follow { deadline: Deadline::after(self.timeout), verbose: self.verbose, hints: true }
     }

@@ -26,7 +26,7 @@ impl Runs {
         session.report(&runs, |runs| {
             let rows = runs.iter().map(|run| {
                 let by = run.schedule.as_ref().map_or_else(
-                    || or_dash(run.started_by.as_ref()),
+                    || or_dash(run.user.as_ref().or(run.started_by.as_ref())),
                     |schedule| format!("schedule {schedule}"),
                 );
                 let done = format!("{}/{}", run.completed, run.total);
@@ -72,11 +72,12 @@ impl Show {
     pub fn execute(self, session: &mut Session) -> Outcome {
         let run = session.ask(messages::Show { run: self.run })?;
         session.report(&run, |run| {
-            let views::RunSummary { id, workflow, state, submitted, started_by, .. } = &run.summary;
+            let views::RunSummary { id, workflow, state, submitted, started_by, user, .. } = &run.summary;
             let because =
                 run.reason.as_deref().map(|reason| format!(": {}", one_line(reason))).unwrap_or_default();
             say(format!("Run {id} of {workflow} is {}{because}.", output::run_state(*state)));
-            say(format!("It was started at {} {}.", or_dash(started_by.as_ref()), ago(Some(*submitted))));
+            let by = user.as_ref().map(|user| format!(" by {user}")).unwrap_or_default();
+            say(format!("It was started{by} at {} {}.", or_dash(started_by.as_ref()), ago(Some(*submitted))));
             if !run.params.is_empty() {
                 say(format!(
                     "Parameters: {}",
@@ -84,7 +85,7 @@ impl Show {
                 ));
             }
             if run.partial {
-                say("This node holds only its own site's part of it.");
+                say("Its parts at other sites are not shown.");
             }
             for (number, wave) in (1..).zip(&run.waves) {
                 let standing = format!(
@@ -100,7 +101,11 @@ impl Show {
                 ));
             }
             for request in &run.requests {
-                let asked = format!("The {} from {}", request.action, or_dash(request.by.as_ref()));
+                let asked = format!(
+                    "The {} from {}",
+                    request.action,
+                    or_dash(request.user.as_ref().or(request.by.as_ref()))
+                );
                 if !request.waiting_for.is_empty() {
                     say(format!("{asked} has not been answered by {}.", list(&request.waiting_for)));
                 }

@@ -4,7 +4,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
 use super::failure::{Failure, Outcome};
-use super::output::{count, list, one_line, or_dash, plain, say, table, word};
+use super::output::{count, list, one_line, or_dash, say, table, word};
 use super::session::Session;
 use super::{instance, logs};
 use crate::admin::messages;
@@ -147,8 +147,7 @@ fn show_log(session: &mut Session, set: Name, id: InstanceId) -> Outcome {
     let out_of_reach =
         || Failure::Refused(Refusal::new(format!("the node of instance {id} is out of reach")));
     let bytes = logs::read(session, job, 0)?.ok_or_else(out_of_reach)?;
-    let output = String::from_utf8_lossy(&bytes);
-    session.report(&json!({"output": output}), |_| say(plain(output.trim_end_matches('\n'))));
+    session.report(&json!({"output": String::from_utf8_lossy(&bytes)}), |_| drop(logs::write(&bytes)));
     Ok(())
 }
 
@@ -165,7 +164,7 @@ fn show(set: &SetView) {
     let SetView { name, site, capacity, .. } = set;
     let (mode, controller) = (word(set.mode), or_dash(set.controller.as_ref()));
     say(format!("{name} at {site}: {mode}, capacity {capacity}, controller {controller}"));
-    let resume = format!("`outstation scaleset resume {name}` tries again");
+    let resume = format!("`outstation scaleset resume {}` tries again", name.quoted());
     let remarks = [
         set.reported.then(|| "This is what its site last reported.".to_owned()),
         set.deleting.then(|| "It is being deleted.".to_owned()),

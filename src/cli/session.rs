@@ -6,8 +6,10 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::credential::Remote;
 use super::failure::{Failure, Outcome};
 use super::output;
+use crate::actors::remote::Tunnel;
 use crate::admin::client::{AskError, Client};
 use crate::admin::messages::{Message, Ping};
 use crate::engine::Refusal;
@@ -27,7 +29,9 @@ pub struct Session {
     /// Whether `--data` or its variable named the folder.
     pub home_was_named: bool,
     pub json: bool,
-    client: Option<Client>,
+    /// In place of the folder.
+    pub remote: Option<Remote>,
+    client: Option<(Client, Option<Tunnel>)>,
 }
 
 /// When a `--timeout` passes.
@@ -59,12 +63,20 @@ impl Session {
         let default = || {
             if rustix::process::geteuid().is_root() { "/var/lib/outstation".into() } else { state_folder() }
         };
-        Self { home: Home::new(data.unwrap_or_else(default)), home_was_named, json, client: None }
+        Self {
+            home: Home::new(data.unwrap_or_else(default)),
+            home_was_named,
+            json,
+            remote: None,
+            client: None,
+        }
     }
 
-    /// `--data DIR `, where a command that we suggest needs it.
+    /// `--data DIR ` or the like, where a command that we suggest needs it.
     pub fn data_option(&self) -> String {
-        if self.home_was_named {
+        if let Some(remote) = &self.remote {
+            remote.options.clone()
+        } else if self.home_was_named {
             format!("--data {} ", shell_words::quote(&self.home.path().to_string_lossy()))
         } else {
             String::new()
@@ -77,11 +89,14 @@ impl Session {
     }
 
     fn client(&mut self, deadline: Deadline) -> Outcome<&mut Client> {
-        let client = match self.client.take() {
-            Some(client) => client,
-            None => self.connect(deadline)?,
+        let client = match (self.client.take(), &self.remote) {
+            (Some(client), _) => client,
+            (None, Some(remote)) => {
+                remote.connect(deadline).map(|(client, tunnel)| (client, Some(tunnel)))?
+            }
+            (None, None) => (self.connect(deadline)?, None),
         };
-        Ok(self.client.insert(client))
+        Ok(&mut self.client.insert(client).0)
     }
 
     fn connect(&self, deadline: Deadline) -> Outcome<Client> {
@@ -142,8 +157,9 @@ impl Session {
         self.client(deadline)?;
         let mut lost = None;
         loop {
-            lost = lost.filter(|_| self.client(deadline).is_err());
-            match self.ask_until(message.clone(), deadline, what) {
+            let connected = self.client(deadline).map(drop);
+            lost = lost.filter(|_| connected.is_err());
+            match connected.and_then(|()| self.ask_until(message.clone(), deadline, what)) {
                 Err(Failure::NoAgent(_))
                     if lost.get_or_insert_with(Instant::now).elapsed() < RESTART_TIME =>
                 {

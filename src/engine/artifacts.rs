@@ -96,7 +96,10 @@ impl Node {
         match self.known.labelled(&scope).find(|(other, _, at)| other == label && at.covers(&scope)) {
             Some((_, held, _)) if content.is_some_and(|content| *content != held.content) => {
                 Err(Refusal::new(format!("`{label}` exists with other content, and a version never changes"))
-                    .hint(format!("push a new version, or run `outstation delete artifact {label}` first")))
+                    .hint(format!(
+                        "push a new version, or run `outstation delete artifact {}` first",
+                        label.whole().quoted()
+                    )))
             }
             found => Ok(found.is_none()
                 || self.known.catalog.conflicts(&scope).any(|(it, _)| it.name == *label.whole())),

@@ -207,6 +207,10 @@ impl Node {
                     |grant: &Grant| !grant.seat.is_hub() || credential.verify(&self.identity.fleet).is_some();
                 credential.claims().filter(proven).into_iter().for_each(|grant| self.admit(grant));
             }
+            (Record::UserAdded(user), Some(Scope::Fleet), _) if user.issuer == *author => {
+                self.known.users.fold(*user, envelope.at);
+            }
+            (Record::Act(act), ..) => self.known.audit.fold(&act, envelope.at, at, seat),
             (Record::Receipt(holdings), Some(Scope::Fleet), Audience::Orders(site)) => {
                 self.fold_receipt(site, holdings);
             }

@@ -1,6 +1,7 @@
 //! All that a node knows apart from its runs. Decisions read it, and only the fold changes it.
 
 use std::cell::OnceCell;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -9,6 +10,7 @@ use super::authority::Members;
 use super::blobs::Blobs;
 use super::catalog::{Catalog, Inventory};
 use super::clock::Clock;
+use super::people::{Audit, Users};
 use super::replication::Streams;
 use super::scaleset::records::Ledger;
 use super::{Refusal, Shelf};
@@ -20,6 +22,7 @@ use crate::model::name::Name;
 use crate::model::record::Payload;
 use crate::model::stream::{Audience, StreamId};
 use crate::model::time::Now;
+use crate::model::user::User;
 
 pub struct Known {
     pub me: Grant,
@@ -31,6 +34,10 @@ pub struct Known {
     pub blobs: Blobs,
     pub artifacts: Artifacts,
     pub catalog: Catalog,
+    pub users: Users,
+    pub audit: Audit,
+    /// Set only within `Node::act_for`.
+    pub(super) acting: Option<Arc<User>>,
     pub(super) sets: Ledger,
     pub(super) shelf: Box<dyn Shelf>,
     /// Emptied whenever the targets or the members change.
@@ -100,9 +107,12 @@ impl Known {
 
     /// A hub also commands nodes that have yet to join.
     pub fn check_commands_node(&self, node: &Name) -> Result<(), Refusal> {
-        let scope = self.commands()?;
-        if scope.covers(&self.scope_of(node).unwrap_or(Scope::Fleet)) {
-            return Ok(());
+        let theirs = self.scope_of(node).unwrap_or(Scope::Fleet);
+        if self.commands()?.covers(&theirs) {
+            return match &self.acting {
+                Some(user) if !user.reaches(&theirs) => Err(Refusal::beyond_sites(user)),
+                _ => Ok(()),
+            };
         }
         let message = format!("an edge commands only the edges of its own site, and `{node}` is not one");
         Err(Refusal::new(message).hint("do this at a hub"))

@@ -13,6 +13,7 @@ pub mod effect;
 mod fold;
 mod known;
 pub mod lease;
+pub mod people;
 pub mod pruning;
 mod refusal;
 pub mod replication;
@@ -126,6 +127,9 @@ impl Node {
             artifacts,
             catalog,
             sets,
+            users: Default::default(),
+            audit: Default::default(),
+            acting: None,
             shelf,
             inventory: OnceCell::new(),
         };

@@ -3,6 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::name::nearest;
+use crate::model::user::User;
+
+const SUGGESTION: &str = "did you mean";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
@@ -21,6 +24,16 @@ impl Refusal {
         Self { hint: Some(hint.into()), ..self }
     }
 
+    pub fn beyond_sites(user: &User) -> Self {
+        Self::new(format!("this concerns more than the sites of {}", user.person.name))
+            .hint("name only what is at those sites, or do this at a node of the site")
+    }
+
+    /// Without a suggestion, for someone who may not know every name.
+    pub fn discreet(self) -> Self {
+        Self { hint: self.hint.filter(|hint| !hint.starts_with(SUGGESTION)), ..self }
+    }
+
     /// Suggests the nearest of the names that do exist, or else gives the `otherwise` hint.
     pub fn unknown<'a>(
         what: &str,
@@ -29,7 +42,7 @@ impl Refusal {
         otherwise: &str,
     ) -> Self {
         let hint = nearest(name, known)
-            .map_or_else(|| otherwise.to_owned(), |near| format!("did you mean `{near}`?"));
+            .map_or_else(|| otherwise.to_owned(), |near| format!("{SUGGESTION} `{near}`?"));
         Self::new(format!("there is no {what} named `{name}`")).hint(hint)
     }
 }

@@ -8,6 +8,7 @@ use crate::model::codec::{self, Malformed};
 
 const NODE_KEY: &[u8] = b"node";
 const CATALOG_KEY: &[u8] = b"catalog";
+const AUDIT_KEY: &[u8] = b"audit";
 /// The fastest, since the engine waits for it.
 const LEVEL: i32 = 1;
 /// So many finished assignments may wait in memory for a save, and more for each member, since a save writes them all.
@@ -43,10 +44,14 @@ impl Node {
             (known.now, &known.clock, &known.members, &known.streams, &known.blobs, &known.sets),
             (&self.invitations, &self.peers, &self.schedules, self.supervision.runner),
             (&self.awaited_definitions, self.publish_due, &self.pruning, &self.site),
+            &known.users,
         );
         pieces.push((NODE_KEY.to_vec(), compress(&node).into()));
         if std::mem::take(&mut self.catalog_unsaved) {
             pieces.push((CATALOG_KEY.to_vec(), compress(&known.catalog).into()));
+        }
+        if std::mem::take(&mut self.known.audit.unsaved) {
+            pieces.push((AUDIT_KEY.to_vec(), compress(&self.known.audit).into()));
         }
         self.unsaved = false;
         pieces
@@ -60,9 +65,11 @@ impl Node {
                     (known.now, known.clock, known.members, known.streams, known.blobs, known.sets),
                     (self.invitations, self.peers, self.schedules, self.supervision.runner),
                     (self.awaited_definitions, self.publish_due, self.pruning, self.site),
+                    known.users,
                 ) = expand(value)?;
             }
             CATALOG_KEY => known.catalog = expand(value)?,
+            AUDIT_KEY => known.audit = expand(value)?,
             _ => self.runs.restore(value)?,
         }
         Ok(())

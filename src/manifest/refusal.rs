@@ -148,9 +148,8 @@ impl SourceCode for Excerpt {
 fn printable(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        let hidden = matches!(c, '\u{a0}' | '\u{61c}' | '\u{feff}')
-            || matches!(c, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
-        if c.is_control() || hidden {
+        let hidden = matches!(c, '\u{a0}' | '\u{feff}' | '\u{200b}'..='\u{200d}' | '\u{2060}'..='\u{2065}');
+        if crate::model::text::is_control(c) || hidden {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);

@@ -11,11 +11,12 @@ use super::source::Span;
 use super::tree::{Node, Value};
 use super::{value, variables};
 use crate::model::definition::{
-    Approval, Flow, OnFailure, Overlap, Rollout, Share, Step, Task, UserRole, When, Window, Workflow,
+    Approval, Flow, OnFailure, Overlap, Rollout, Share, Step, Task, When, Window, Workflow,
 };
 use crate::model::fault::Spot;
 use crate::model::limits::STEPS_PER_WORKFLOW;
 use crate::model::name::Name;
+use crate::model::user::UserRole;
 
 pub const FIELDS: &[&str] = &["steps", "files", "params", "window", "start_within", "rollout", "overlap"];
 
@@ -40,7 +41,7 @@ const STEP: Shape = Shape {
 };
 const APPROVAL: Shape = Shape {
     what: "an approval",
-    fields: &[&["message", "approve_label", "reject_label", "by", "expires"]],
+    fields: &[&["message", "approve_label", "reject_label", "by", "second_person", "expires"]],
     unsupported: &[],
 };
 const WINDOW: Shape = Shape { what: "a window", fields: &[&["cron", "for"]], unsupported: &[] };
@@ -173,6 +174,7 @@ fn approval(node: &Node, step: &Fields, flow: &Flow) -> Option<Approval> {
         approve_label: fields.get("approve_label", value::message),
         reject_label: fields.get("reject_label", value::message),
         by: fields.list("by", |node| value::choice(node, ROLES)),
+        second_person: fields.get("second_person", value::flag).unwrap_or_default(),
         expires: fields.get("expires", value::period),
         message: fields.require("message", value::message)?,
     })

@@ -15,6 +15,7 @@ use super::name::Name;
 use super::scaleset::{Resizing, ScaleSet};
 use super::service::{Client, Service};
 use super::time::Period;
+use super::user::UserRole;
 
 pub type Values = BTreeMap<String, String>;
 
@@ -360,17 +361,10 @@ sparse! {
         reject_label: Option<String>,
         /// The roles that may answer, besides `admin`. Empty: any role but `viewer`.
         by: Vec<UserRole>,
+        /// Only a user who did not start the run may approve.
+        second_person: bool,
         expires: Option<Period>,
     }
-}
-
-/// What a person may do. Whoever can open a node's admin socket is an `admin` of what the node commands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum UserRole {
-    Admin,
-    Operator,
-    Approver,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use super::id::{Hash, PublicKey};
 use super::job::JobId;
 use super::stream::{Position, StreamId};
 use super::time::Period;
+use super::user::UserCredential;
 
 /// The first frame in each direction, which a stranger may send.
 pub const GREETING_BYTES: usize = 16 * 1024;
@@ -32,6 +33,8 @@ pub enum Greeting {
     Refused(String),
     /// In place of `Hello`: the connection is for the voting group of the two nodes' site.
     Mate(Box<Credential>),
+    /// In place of `Hello`: the dialer is a person, and admin messages follow.
+    User(Box<UserCredential>),
 }
 
 /// Positions in one stream.

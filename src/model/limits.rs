@@ -52,3 +52,12 @@ pub const INSTANCES_PER_SET: u32 = 10_000;
 pub const SET_NAME_BYTES: usize = 100;
 /// One `scaleset add` with its parameters, or the like.
 pub const SET_ORDER_BYTES: usize = 16 * KIB;
+/// The sites of a user who is not one of the whole fleet. The credential must fit a greeting.
+pub const SITES_PER_USER: usize = 100;
+/// One more ends the user's oldest.
+pub const CONNECTIONS_PER_USER: usize = 32;
+/// How many of its latest acts a node keeps for `audit`.
+pub const ACTS_PER_HUB: usize = 100_000;
+pub const ACTS_PER_NODE: usize = 10_000;
+/// What an act says of its subject.
+pub const ACT_TEXT_BYTES: usize = KIB;

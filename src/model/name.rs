@@ -31,6 +31,11 @@ impl Name {
         &self.0
     }
 
+    /// As one word of a command that we suggest, which may be pasted into a shell.
+    pub fn quoted(&self) -> std::borrow::Cow<'_, str> {
+        shell_words::quote(&self.0)
+    }
+
     /// For names that the program itself spells.
     pub fn fixed(text: &'static str) -> Self {
         Self(text.into())
@@ -45,7 +50,7 @@ impl FromStr for Name {
             Err(BadName::Empty)
         } else if text.len() > NAME_BYTES {
             Err(BadName::TooLong)
-        } else if let Some(bad) = text.chars().find(|c| c.is_control() || *c == '/') {
+        } else if let Some(bad) = text.chars().find(|c| super::text::is_control(*c) || *c == '/') {
             Err(BadName::Contains(bad))
         } else if text.starts_with('-') || text.trim() != text {
             Err(BadName::Edge)

@@ -11,6 +11,7 @@ use super::definition::Values;
 use super::id::{Hash, Ordinal, PublicKey};
 use super::limits::{ASSIGNMENTS_PER_RUN, TARGET_DEPTH, WAITS_PER_RUN};
 use super::name::Name;
+use super::user::Person;
 use super::work::Stretch;
 
 /// The whole of a run, or one site's part of it. All indices point into this plan's own lists.
@@ -36,6 +37,8 @@ pub struct Header {
     pub source: Source,
     /// Higher than that of every run its author knew. It orders runs that queue on one root.
     pub rank: u64,
+    /// The user who started it.
+    pub by: Option<Person>,
 }
 
 /// The versions that a run keeps, whatever is applied later.
@@ -158,6 +161,13 @@ impl Plan {
 
     pub fn target_of(&self, index: usize) -> &PlannedTarget {
         &self.targets[self.assignments[index].target as usize]
+    }
+
+    /// The owners that have assignments, and not only ancestors of targets that do.
+    pub fn working_owners(&self) -> impl Iterator<Item = &Name> {
+        let owners: std::collections::BTreeSet<u32> =
+            (0..self.assignments.len()).map(|index| self.target_of(index).owner).collect();
+        owners.into_iter().map(|owner| &self.owners[owner as usize].name)
     }
 
     pub fn root_of(&self, index: usize) -> Root {

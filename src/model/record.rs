@@ -12,6 +12,7 @@ use super::scaleset::RemoteOrder;
 use super::site::{Bulletin, Founding};
 use super::stream::{Envelope, Position};
 use super::time::WallTime;
+use super::user::{Act, User};
 use super::work::{Answer, Order, Progress, Relayed, Released, Request, Stance, Submitted};
 
 /// Every kind is at this version. Appending a field keeps it; any other change raises it.
@@ -62,6 +63,8 @@ records! {
     40 Founding(Founding) critical: true,
     41 Bulletin(Bulletin) critical: false,
     45 SetOrder(Box<RemoteOrder>) critical: false,
+    50 UserAdded(Box<User>) critical: false,
+    51 Act(Box<Act>) critical: false,
 }
 
 /// The first record of each incarnation. It carries the author's credential, so a stream can be admitted

@@ -9,6 +9,7 @@ use super::id::{BootId, Nonce, Ordinal, RequestId, RunId};
 use super::job::Question;
 use super::name::Name;
 use super::record::Payload;
+use super::user::Person;
 
 /// A new run with its whole plan. It releases the first wave.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +39,7 @@ pub struct Request {
     pub run: RunId,
     pub id: RequestId,
     pub action: Action,
+    pub by: Option<Person>,
 }
 
 /// One recorded status of an assignment. A request that names it is void once the assignment has moved on.

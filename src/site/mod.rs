@@ -261,7 +261,7 @@ impl Group {
         }
         let (group, heritage, must_leap) = {
             let image = self.disk.image.borrow();
-            (image.group.clone(), image.heritage.clone().filter(|_| !rejoined), image.must_leap)
+            (image.group, image.heritage.clone().filter(|_| !rejoined), image.must_leap)
         };
         if heritage.is_some() || must_leap {
             self.recovered.set(true);

@@ -23,6 +23,7 @@ use outstation::model::scaleset::{RemoteOrder, SetOrder};
 use outstation::model::site::*;
 use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
+use outstation::model::user::*;
 use outstation::model::work::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,6 +44,11 @@ fn name() -> Name {
 fn identity() -> Identity {
     let [root, key] = [1, 2].map(|byte| SigningKey::from_bytes(&[byte; 32]));
     Identity::found(root, key, [9; 32], Name::fixed("hub"), name())
+}
+
+fn user() -> User {
+    let person = Person { key: KEY, name: Name::fixed("ana"), role: UserRole::Approver };
+    User { person, sites: vec![name()], issuer: identity().grant.key }
 }
 
 fn stream() -> StreamId {
@@ -84,7 +90,7 @@ fn records() -> Vec<Record> {
     let edit = |subject, value| Edit { subject, version: Version::after([], Incarnation(12)), value };
     let defined = Value::Defined { kind: Kind::Workflow, body: Payload::Blob(HASH) };
     let switch = Value::Switch { on: true, declared: false };
-    let request = |action| Record::Request(Request { run: RUN, id: RequestId(13), action });
+    let request = |action| Record::Request(Request { run: RUN, id: RequestId(13), action, by: None });
     let asked = StatusRef { ordinal: 1, serial: 2 };
     let question = Some(Question::new("go?".to_owned(), None, None));
     let detail =
@@ -124,6 +130,22 @@ fn records() -> Vec<Record> {
         request(Action::Lift(vec![RequestId(1)])),
         request(Action::Retry(vec![asked])),
         request(Action::Decide { asked, approve: true }),
+        Record::Request(Request {
+            run: RUN,
+            id: RequestId(13),
+            action: Action::Cancel,
+            by: Some(user().person),
+        }),
+        Record::UserAdded(Box::new(user())),
+        Record::Act(Box::new(Act {
+            serial: 1,
+            by: Some(user().person),
+            action: "a".into(),
+            subject: "s".into(),
+            run: Some(RUN),
+            sites: vec![name()],
+            failure: Some("f".into()),
+        })),
         Record::Relayed(Relayed {
             run: RUN,
             stretch: Stretch { first: 1, count: 2 },
@@ -245,6 +267,7 @@ fn every_type_keeps_its_bytes() {
         Greeting::Hello(credential()),
         Greeting::Join { secret: [1; 16], seal_key: [2; 32] },
         Greeting::Mate(credential()),
+        Greeting::User(Box::new(UserCredential::new(&user(), &identity()))),
         Greeting::Granted(credential()),
         Greeting::Refused("no".into()),
     ];

@@ -17,6 +17,7 @@ mod job_health;
 mod leases;
 mod link;
 mod outages;
+mod people;
 mod relay;
 mod retention;
 mod runner;

@@ -2,8 +2,9 @@
 
 use super::Evaluator;
 use crate::admin::messages::{self as m, Answer, Message as _, Mishap, Request};
-use crate::admin::{Response, respond};
+use crate::admin::{Caller, Response, admit, respond, views};
 use crate::engine::Refusal;
+use crate::model::codec;
 use crate::model::token::Token;
 use tokio::sync::oneshot;
 
@@ -49,11 +50,28 @@ impl Evaluator {
         }
     }
 
-    pub(super) fn admin(&mut self, request: Request, to: oneshot::Sender<Answer>) {
-        let answer = match respond(&mut self.node, &self.contacts, request) {
+    fn add_user(&mut self, m::AddUser { person, sites }: m::AddUser) -> Answer {
+        let grant = codec::encode(&self.node.handle_add_user(person, sites)?);
+        let name = &self.node.known().me.seat.name;
+        let remotes =
+            self.setup.settings.addresses.iter().map(|address| format!("{name}@{address}")).collect();
+        Ok(m::AddUser::reply(views::Issued { fleet: self.setup.fleet, grant, remotes }))
+    }
+
+    /// A command and its act share one commit.
+    pub(super) fn admin(&mut self, caller: &Caller, request: Request, to: oneshot::Sender<Answer>) {
+        let permit = match admit(&mut self.node, caller, &request) {
+            Ok(permit) => permit,
+            Err(refusal) => return self.reply(to, Err(refusal)),
+        };
+        let answer = match respond(&mut self.node, &self.contacts, caller, request) {
             Err(refusal) => Err(refusal),
             Ok(Response::Now(reply)) => Ok(reply),
-            Ok(Response::Later(awaited)) => return self.awaited.push((awaited, to)),
+            Ok(Response::Later(awaited)) => {
+                permit.record(&mut self.node, Ok(None));
+                return self.awaited.push((awaited, to));
+            }
+            Ok(Response::Driver(Request::AddUser(user))) => self.add_user(user),
             Ok(Response::Driver(Request::Sync(sync))) => return self.sync(sync, to),
             Ok(Response::Driver(Request::Invite(invite))) => self.invite(invite),
             Ok(Response::Driver(Request::Provoke(m::Provoke { mishap }))) if self.setup.provokable => {
@@ -66,6 +84,9 @@ impl Evaluator {
             }
             Ok(Response::Driver(_)) => Err(Refusal::new("this agent does not do that")),
         };
+        if let Ok(reply) = &answer {
+            permit.record(&mut self.node, Ok(Some(reply)));
+        }
         self.reply(to, answer);
     }
 }

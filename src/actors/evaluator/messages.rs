@@ -4,6 +4,7 @@ use super::{Evaluator, Link};
 use crate::actors::deeds::Deed;
 use crate::actors::peer::Peer;
 use crate::actors::watchdog::Check;
+use crate::admin::Caller;
 use crate::admin::messages::{Answer, Request};
 use crate::engine::effect::{Gap, PeerId};
 use crate::engine::replication::Direction;
@@ -24,7 +25,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct FromAdmin(pub Request, pub oneshot::Sender<Answer>);
+pub struct FromAdmin(pub Caller, pub Request, pub oneshot::Sender<Answer>);
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -97,8 +98,8 @@ pub struct Finish {
 impl Handler<FromAdmin> for Evaluator {
     type Result = ();
 
-    fn handle(&mut self, FromAdmin(request, to): FromAdmin, context: &mut Context<Self>) {
-        self.turn(context, |this| this.admin(request, to));
+    fn handle(&mut self, FromAdmin(caller, request, to): FromAdmin, context: &mut Context<Self>) {
+        self.turn(context, |this| this.admin(&caller, request, to));
     }
 }
 

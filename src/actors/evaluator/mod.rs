@@ -1,6 +1,7 @@
 //! The actor that owns the engine. For each message it calls the engine, and hands the batch to the journal.
 
 mod commands;
+mod guests;
 mod messages;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,8 @@ use std::sync::{Arc, mpsc};
 use actix::{Actor, Addr, AsyncContext, Context, SpawnHandle};
 use tokio::sync::{Notify, oneshot};
 
+use self::guests::Guests;
+pub use self::guests::Welcome;
 pub use self::messages::*;
 use super::deeds::Deed;
 use super::peer::Peer;
@@ -61,6 +64,7 @@ pub struct Evaluator {
     mates: Vec<String>,
     members_seen: Option<u64>,
     awaited: Vec<(Awaited, oneshot::Sender<Answer>)>,
+    guests: Guests,
     syncs: Syncs,
     attached: bool,
     suspending: Option<mpsc::Sender<()>>,
@@ -84,6 +88,7 @@ impl Evaluator {
             mates: Vec::new(),
             members_seen: None,
             awaited: Vec::new(),
+            guests: Guests::default(),
             syncs: Syncs::default(),
             attached: false,
             suspending: None,
@@ -126,6 +131,7 @@ impl Evaluator {
             self.tell_competitor(News::Charter(charter));
         }
         self.answer_those_waiting(now.steady);
+        self.guests.review(self.node.known());
         self.look_for_mates();
         let deeds = std::mem::take(&mut self.deeds);
         if let Some(committer) =

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use super::Sight;
 use crate::admin::views;
+use crate::model::time::WallTime;
+use crate::model::user::User;
 
 impl Sight<'_> {
     pub fn status(&self) -> views::Status {
@@ -33,6 +35,20 @@ impl Sight<'_> {
             jobs: self.node.jobs(),
             unfinished_runs: self.unfinished().len(),
         }
+    }
+
+    pub fn users(&self) -> Vec<views::User> {
+        let view = |(user, at): &(User, WallTime)| views::User {
+            name: user.person.name.clone(),
+            role: user.person.role,
+            sites: user.sites.clone(),
+            added: at.timestamp(),
+            added_at: self.name_of(&user.issuer),
+            revoked: false,
+        };
+        let mut users: Vec<_> = self.known.users.iter().map(view).collect();
+        users.sort_by(|a, b| (&a.name, a.added).cmp(&(&b.name, b.added)));
+        users
     }
 
     pub fn nodes(&self) -> Vec<views::Node> {

@@ -65,6 +65,7 @@ impl RunSight<'_> {
             views::Request {
                 action: action.to_owned(),
                 by,
+                user: filed.by.as_ref().map(|person| person.name.clone()),
                 at,
                 waiting_for: self.waiting_for(*id, filed),
                 refusals,

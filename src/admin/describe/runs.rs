@@ -38,6 +38,7 @@ impl Sight<'_> {
             workflow: summary.workflow,
             state: summary.state,
             started_by: self.name_of(&summary.author),
+            user: summary.user,
             schedule: summary.schedule,
             submitted: summary.submitted.timestamp(),
             ended: summary.state.is_final().then(|| summary.latest.timestamp()),
@@ -205,6 +206,8 @@ impl RunSight<'_> {
                 message: question.message,
                 approve_label: question.approve_label,
                 reject_label: question.reject_label,
+                by: rule.approval.as_ref().map(|approval| approval.by.clone()).unwrap_or_default(),
+                second_person: rule.approval.as_ref().is_some_and(|approval| approval.second_person),
                 asked: slot.at.timestamp(),
                 expires: rule
                     .approval

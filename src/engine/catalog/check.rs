@@ -44,7 +44,10 @@ pub fn check(known: &Known, documents: &[Document], files: &BTreeSet<Hash>) -> V
             checker.fault(
                 index,
                 Spot::Name,
-                refusal.hint(format!("choose another name, or run `outstation delete {other} {name}`")),
+                refusal.hint(format!(
+                    "choose another name, or run `outstation delete {other} {}`",
+                    name.quoted()
+                )),
             );
         }
         if let Some(file) = definition.files().iter().find(|file| !files.contains(&file.content)) {

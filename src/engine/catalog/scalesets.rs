@@ -43,7 +43,10 @@ pub(super) fn faults(known: &Known, name: &Name, set: &ScaleSet) -> Vec<(Spot, R
             let refusal = Refusal::new(format!("a scale set's {what} is fixed when it is created"));
             (
                 spot,
-                refusal.hint(format!("keep it as it is, or run `outstation delete scaleset {name}` first")),
+                refusal.hint(format!(
+                    "keep it as it is, or run `outstation delete scaleset {}` first",
+                    name.quoted()
+                )),
             )
         }));
     }

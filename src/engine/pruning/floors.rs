@@ -44,6 +44,8 @@ impl Judge<'_> {
         let (live, weight) = match (&record, &at.stream.audience) {
             (Record::Opening(_) | Record::Receipt(_) | Record::Filler(()), _) => (false, 0),
             (Record::Granted(_) | Record::Founding(_), _) => (true, 0),
+            (Record::UserAdded(_), _) => (true, 0),
+            (Record::Act(act), _) => (known.audit.holds(&at.stream, act, envelope.at), 0),
             (Record::Bulletin(it), Audience::Reports(site)) => {
                 // A founder that loses its data must find out that its group has begun.
                 let founder = self.node.site.group(site).is_some_and(|group| group.founder == known.me.key);

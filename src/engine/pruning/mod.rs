@@ -123,6 +123,7 @@ impl Node {
     pub(super) fn fold_swept(&mut self, stream: &StreamId, through: &Marks) {
         self.known.streams.sweep(stream, through);
         self.known.blobs.sweep(stream, through);
+        self.known.audit.sweep(stream, through);
         self.pruning.receipts.sweep(stream, through);
         self.pruning.untidy |= self.runs.sweep(stream, through, &self.known);
         if self.known.streams.get(stream).is_some_and(|it| it.swept.includes(&it.floor_marks())) {

@@ -4,9 +4,11 @@ use super::facts::{Facts, Filed};
 use super::live::Live;
 use super::run::Arrival;
 use crate::engine::supervision::policy;
-use crate::engine::{Known, Node};
+use crate::engine::{Known, Node, Refusal};
 use crate::model::id::{RequestId, RunId};
+use crate::model::plan::Source;
 use crate::model::record::Record;
+use crate::model::user::{Person, UserRole};
 use crate::model::work::{Action, Answer, Phase, StatusRef};
 
 /// The requests that are this node's to answer, and that it has not.
@@ -32,6 +34,48 @@ fn own_index(live: &Live, known: &Known, status: &StatusRef) -> Option<usize> {
     live.plan.index_of(status.ordinal).filter(|index| live.owner(*index).key == Some(known.me.key))
 }
 
+impl Live {
+    /// Both the node that takes an answer and the assignment's owner ask this. Without a person, it is the owner of
+    /// a node's folder: an admin, but one who cannot be told from the run's starter.
+    pub(super) fn check_answerer(
+        &self,
+        index: usize,
+        by: Option<&Person>,
+        approve: bool,
+    ) -> Result<(), Refusal> {
+        let (rule, header) = (self.rule(index).approval.as_ref(), &self.plan.header);
+        let roles = rule.map_or(&[][..], |rule| &rule.by);
+        let may_answer = |role: UserRole| match role {
+            UserRole::Admin => true,
+            UserRole::Operator | UserRole::Approver => roles.is_empty() || roles.contains(&role),
+            UserRole::Viewer => false,
+        };
+        if let Some(Person { name, role, .. }) = by.filter(|person| !may_answer(person.role)) {
+            let others: Vec<_> =
+                UserRole::ALL.into_iter().filter(|it| may_answer(*it)).map(UserRole::as_str).collect();
+            return Err(Refusal::new(format!(
+                "{name} has the role {role}, which may not answer this question"
+            ))
+            .hint(format!("ask a user with the role {}", others.join(" or "))));
+        }
+        let needs_another = approve && rule.is_some_and(|rule| rule.second_person);
+        // By name, which a user keeps when the credential is replaced.
+        match (by, &header.by) {
+            _ if !needs_another || matches!(header.source, Source::Schedule(_)) => Ok(()),
+            (None, _) => {
+                Err(Refusal::new("a second person must approve this, and the folder's owner could be anyone")
+                    .hint("approve it as a user who did not start the run, with --credential"))
+            }
+            (Some(person), Some(starter)) if person.name == starter.name => Err(Refusal::new(format!(
+                "{} started the run, and a second person must approve it",
+                person.name
+            ))
+            .hint("ask another user")),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Node {
     /// In the order in which they reached this node. One that is not yet cleared holds those behind it.
     pub(super) fn answer_requests(&mut self, id: RunId) {
@@ -46,18 +90,24 @@ impl Node {
                 run.expects.push(Arrival::Clearance);
                 return;
             }
-            let (action, author) = (filed.action.clone(), filed.author);
-            let by = self
+            let (action, author, by) = (filed.action.clone(), filed.author, filed.by.clone());
+            let at = self
                 .known
                 .members
                 .seat(&author)
                 .map_or_else(|| author.to_string(), |seat| seat.name.to_string());
-            let refusal = self.apply_request(id, &action, &by).err();
+            let refusal = self.apply_request(id, &action, by.as_ref(), &at).err();
             self.write_report(id, Record::Answer(Answer { run: id, request, refusal }));
         }
     }
 
-    fn apply_request(&mut self, id: RunId, action: &Action, by: &str) -> Result<(), String> {
+    fn apply_request(
+        &mut self,
+        id: RunId,
+        action: &Action,
+        by: Option<&Person>,
+        at: &str,
+    ) -> Result<(), String> {
         let Some((live, _)) = self.live(id) else { return Ok(()) };
         match action {
             Action::Cancel
@@ -81,12 +131,14 @@ impl Node {
             }
             Action::Decide { asked, approve } => {
                 let Some(index) = own_index(live, &self.known, asked) else { return Ok(()) };
+                live.check_answerer(index, by, *approve).map_err(|refusal| refusal.message)?;
                 let status = self.status(id, index);
                 let (phase, word) =
                     if *approve { (Phase::Completed, "approved") } else { (Phase::Cancelled, "rejected") };
                 let is_open = status.phase == Phase::Asking && status.serial == asked.serial;
                 if is_open && !live.agenda.controls.cancelled {
-                    self.report(id, index, policy::with_reason(status, phase, format!("{word} at {by}")));
+                    let by = by.map(|person| format!(" by {}", person.name)).unwrap_or_default();
+                    self.report(id, index, policy::with_reason(status, phase, format!("{word}{by} at {at}")));
                     return Ok(());
                 }
                 let follows = status.serial == asked.serial.saturating_add(1);

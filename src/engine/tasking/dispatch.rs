@@ -141,7 +141,8 @@ impl Node {
             for audience in
                 sites.map(|site| Audience::Orders(site.clone())).filter(|it| !filed.audiences.contains(it))
             {
-                copies.push((audience, Request { run: id, id: *request, action: filed.action.clone() }));
+                let (action, by) = (filed.action.clone(), filed.by.clone());
+                copies.push((audience, Request { run: id, id: *request, action, by }));
             }
         }
         for (audience, request) in copies {

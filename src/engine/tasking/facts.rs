@@ -13,6 +13,7 @@ use crate::model::name::Name;
 use crate::model::record::{Payload, Record};
 use crate::model::stream::{Audience, Location, Position};
 use crate::model::time::{Now, SteadyTime, WallTime};
+use crate::model::user::Person;
 use crate::model::work::{Action, Phase, Progress, Relayed, Request, Stance, Status, Stretch};
 
 /// Where a record came from.
@@ -48,11 +49,18 @@ pub struct Filed {
     pub action: Action,
     pub scope: Scope,
     pub author: PublicKey,
+    pub by: Option<Person>,
     pub at: WallTime,
     pub audiences: BTreeSet<Audience>,
     /// How many requests had reached this node before it.
     pub arrival: u32,
     pub location: Location,
+}
+
+impl Filed {
+    fn content(&self) -> (&Scope, &Action, &Option<Person>) {
+        (&self.scope, &self.action, &self.by)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -231,22 +239,22 @@ impl Facts {
         }
     }
 
-    fn fold_request(&mut self, Request { id, action, .. }: Request, source: &Source<'_>) -> Changed {
+    fn fold_request(&mut self, Request { id, action, by, .. }: Request, source: &Source<'_>) -> Changed {
         let (stream, Some(scope)) = (&source.location.stream, source.scope.clone()) else {
             return Changed::Nothing;
         };
         let (arrival, location) = (self.requests.len() as u32, source.location.clone());
         let audiences = BTreeSet::from([stream.audience.clone()]);
         let mut new =
-            Filed { action, scope, author: stream.author, at: source.at, audiences, arrival, location };
+            Filed { action, scope, author: stream.author, by, at: source.at, audiences, arrival, location };
         match self.requests.get_mut(&id) {
             // Hubs forward a request to each site under its own id. The first to write it is its author.
-            Some(held) if (&held.scope, &held.action) == (&new.scope, &new.action) => {
+            Some(held) if held.content() == new.content() => {
                 held.audiences.append(&mut new.audiences);
                 (held.at, held.author) = (held.at, held.author).min((new.at, new.author));
                 Changed::Nothing
             }
-            Some(held) if (&held.scope, &held.action) < (&new.scope, &new.action) => Changed::Nothing,
+            Some(held) if held.content() < new.content() => Changed::Nothing,
             _ => {
                 self.requests.insert(id, new);
                 Changed::Request

@@ -59,7 +59,8 @@ impl Node {
         let audience = home
             .filter(|_| self.known.me.seat.is_hub())
             .unwrap_or(Audience::Orders(self.known.me.seat.site.clone()));
-        self.write(audience, Record::Request(Request { run: id, id: request, action }));
+        let by = self.known.person();
+        self.write(audience, Record::Request(Request { run: id, id: request, action, by }));
         self.runs.refresh(id, &self.known);
         request
     }
@@ -174,6 +175,7 @@ impl Node {
         ordinal: Ordinal,
         approve: bool,
     ) -> Result<RequestId, Refusal> {
+        let person = self.known.person();
         let (live, facts, scope) = self.commanded(id)?;
         let index = live
             .plan
@@ -182,6 +184,7 @@ impl Node {
             .ok_or_else(not_commanded)?;
         match live.slot(facts, index) {
             Some(slot) if live.states[index] == State::AwaitingApproval => {
+                live.check_answerer(index, person.as_ref(), approve)?;
                 let asked = StatusRef { ordinal, serial: slot.status.serial };
                 Ok(self.request(id, Action::Decide { asked, approve }))
             }

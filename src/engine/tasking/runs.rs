@@ -43,6 +43,7 @@ pub struct Summary {
     pub workflow: Name,
     pub state: RunState,
     pub author: PublicKey,
+    pub user: Option<Name>,
     pub schedule: Option<Name>,
     pub submitted: WallTime,
     pub latest: WallTime,
@@ -113,6 +114,7 @@ impl Run {
             workflow: plan.header.name.clone(),
             state: live.state(),
             author: origin.author,
+            user: plan.header.by.as_ref().map(|person| person.name.clone()),
             schedule: if let plan::Source::Schedule(name) = &plan.header.source {
                 Some(name.clone())
             } else {
@@ -354,17 +356,28 @@ impl Node {
         if let Some(targets) = &summary.targets {
             return targets.contains(target);
         }
-        let touches = |plan: &plan::Plan| plan.targets.iter().any(|planned| planned.name == *target);
-        if let Some(live) = self.runs.get(id).and_then(|run| run.live.as_ref().ok()) {
-            return touches(&live.plan);
+        self.look_at_plan(id, |plan| plan.targets.iter().any(|planned| planned.name == *target)) == Some(true)
+    }
+
+    /// The run does not stay in memory for this.
+    pub fn look_at_plan<T>(&self, id: RunId, look: impl FnOnce(&plan::Plan) -> T) -> Option<T> {
+        if let Some(run) = self.runs.get(id) {
+            return run.live.as_ref().ok().map(|live| look(&live.plan));
         }
-        let facts = shelved_facts(id, &self.known);
+        let facts = self.runs.contains(id).then(|| shelved_facts(id, &self.known))?;
         let mut plans = facts
             .plans
             .values()
             .rev()
             .filter_map(|plan| plan::Plan::from_bytes(&self.known.bytes(plan)?).ok());
-        plans.next().is_some_and(|plan| touches(&plan))
+        plans.next().map(|plan| look(&plan))
+    }
+
+    pub fn run_summary(&self, id: RunId) -> Option<Summary> {
+        match self.runs.get(id) {
+            Some(run) => run.summary(&self.known),
+            None => Some(*self.runs.shelved.get(&id)?.summary.clone()?),
+        }
     }
 }
 

@@ -75,7 +75,7 @@ impl Node {
             let members: Vec<u32> = inventory.members(&group).into_iter().filter(commanded).collect();
             if members.is_empty() {
                 return Err(Refusal::new(format!("the group `{name}` has no members here"))
-                    .hint(format!("see `outstation get group {name}`")));
+                    .hint(format!("see `outstation get group {}`", name.quoted())));
             }
             roots.extend(members);
         }
@@ -177,9 +177,10 @@ impl Node {
         let pin = |label: &Label| Ok((label.clone(), self.known.artifact(label, &viewpoint)?.content));
         let artifacts = labels.into_iter().map(pin).collect::<Result<_, Refusal>>()?;
         let pins = Pins { definition: hash, tasks: pins, artifacts };
-        let header = Header { name, pins, params, group, source, rank: self.runs.rank.saturating_add(1) };
+        let (rank, by) = (self.runs.rank.saturating_add(1), self.known.person());
+        let header = Header { name, pins, params, group, source, rank, by };
         let plan = expand(header, &recipe, roots, &self.known)?;
-        working_owners(&plan).try_for_each(|owner| self.known.check_commands_node(owner))?;
+        plan.working_owners().try_for_each(|owner| self.known.check_commands_node(owner))?;
         Ok(Planned { plan, recipe: Arc::new(recipe), blobs })
     }
 
@@ -209,7 +210,7 @@ impl Node {
         self.check_quota()?;
         let site =
             |owner: &Name| self.known.members.named(owner.as_str()).map(|member| &member.grant.seat.site);
-        let sites: BTreeSet<Option<&Name>> = working_owners(&plan).map(site).collect();
+        let sites: BTreeSet<Option<&Name>> = plan.working_owners().map(site).collect();
         let home = match Vec::from_iter(sites)[..] {
             [Some(site)] => Audience::Orders(site.clone()),
             _ => Audience::Hubs,
@@ -229,11 +230,4 @@ impl Node {
         self.runs.refresh(id, &self.known);
         Ok(id)
     }
-}
-
-/// The owners that have assignments, and not only ancestors of targets that do.
-fn working_owners(plan: &Plan) -> impl Iterator<Item = &Name> {
-    let owners: BTreeSet<u32> =
-        (0..plan.assignments.len()).map(|index| plan.target_of(index).owner).collect();
-    owners.into_iter().map(|owner| &plan.owners[owner as usize].name)
 }

@@ -40,6 +40,13 @@ impl Sandbox {
         Node { agent: None, name, data, address: None, link: None, env: Vec::new(), sandbox: self.clone() }
     }
 
+    /// A client with the credential `NAME.json`.
+    pub fn user(&self, name: &str, node: &Node) -> Node {
+        let client = Node { data: PathBuf::new(), ..self.folder(name) };
+        let client = client.with_env("OUTSTATION_CREDENTIAL", format!("{name}.json"));
+        client.with_env("OUTSTATION_REMOTE", node.address.unwrap())
+    }
+
     /// A new fleet's hub, running.
     pub fn hub(&self) -> Node {
         self.folder("hub").founded().started()
@@ -80,6 +87,12 @@ impl Node {
         self.sandbox.write(&format!("{name}/node.toml"), settings);
         (node.address, node.link) = (Some(address), Some(link));
         node.started()
+    }
+
+    /// A client with no folder, which acts as a new user at `node`.
+    pub fn user(&self, name: &str, rights: &str, node: &Self) -> Self {
+        self.ok(&format!("user add {name} {rights} --out {name}.json"));
+        self.sandbox.user(name, node)
     }
 
     pub fn edge(&self, name: &str) -> Self {
@@ -182,7 +195,8 @@ impl Node {
 impl Node {
     pub fn command(&self, line: &str) -> Command {
         let mut command = self.sandbox.command(line);
-        command.env("OUTSTATION_DATA", &self.data).envs(self.env.iter().cloned());
+        let data = Some(("OUTSTATION_DATA", &self.data)).filter(|_| self.data != PathBuf::new());
+        command.envs(data).envs(self.env.iter().cloned());
         command
     }
 

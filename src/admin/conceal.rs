@@ -1,0 +1,134 @@
+//! Takes out of an answer all that is not of the caller's sites.
+
+use serde_json::Value;
+
+use super::messages::{Answer, Reply};
+use super::rights::Caller;
+use super::sites::{scope_of, scopes_of_run, sees, sees_run};
+use super::views::{self, State};
+use crate::engine::{Node, Refusal};
+use crate::model::definition::Kind;
+use crate::model::id::RunId;
+use crate::model::name::Name;
+use crate::model::stream::Audience;
+use crate::model::user::User;
+
+struct Veil<'a> {
+    node: &'a Node,
+    user: &'a User,
+}
+
+pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
+    let Some(user) = caller.confined(node.known()) else { return answer };
+    let mut reply = answer.map_err(Refusal::discreet)?;
+    let veil = Veil { node, user };
+    match &mut reply {
+        Reply::Status(status) => veil.status(status),
+        Reply::Nodes(nodes) => nodes.retain(|it| veil.shows_node(&it.name)),
+        Reply::Sync(synced) => synced.peers.retain(|peer| veil.shows_node(peer)),
+        Reply::Users(users) => users.retain_mut(|it| veil.user(it)),
+        Reply::Audit(page) => {
+            page.acts.retain(|act| !act.sites.is_empty() && act.sites.iter().all(|it| veil.shows_site(it)))
+        }
+        Reply::Get(definitions) => definitions.retain_mut(|it| veil.definition(it)),
+        Reply::Artifacts(artifacts) => {
+            artifacts.retain(|it| it.site.iter().all(|site| veil.shows_site(site)))
+        }
+        Reply::Services(services) => services.retain(|it| veil.shows_site(&it.site)),
+        Reply::ListSets(sets) => sets.retain(|it| veil.shows_site(&it.site)),
+        Reply::Runs(runs) => runs.retain(|run| veil.shows_run(run.id)),
+        Reply::Show(run) => veil.run(run),
+        Reply::Watch(progress) => {
+            veil.part(progress.summary.id, &mut progress.reason, &mut progress.changed);
+        }
+        Reply::Why(whys) => whys.retain_mut(|why| {
+            veil.part(why.run, &mut why.reason, &mut why.assignments);
+            veil.shows_run(why.run)
+        }),
+        Reply::Jobs(jobs) => jobs.jobs.retain(|job| veil.shows_node(&job.node)),
+        Reply::Approvals(approvals) => approvals.retain(|it| veil.shows_node(&it.node)),
+        // The others are about one thing, which `admit` has found to be the caller's.
+        _ => {}
+    }
+    Ok(reply)
+}
+
+impl Veil<'_> {
+    fn shows_site(&self, site: &Name) -> bool {
+        self.user.sites.contains(site)
+    }
+
+    fn shows_node(&self, node: &Name) -> bool {
+        self.user.reaches(&scope_of(self.node.known(), node))
+    }
+
+    /// It reads the plan only where the run's home does not tell.
+    fn shows_run(&self, run: RunId) -> bool {
+        match self.node.run_summary(run).map(|summary| summary.home) {
+            Some(Audience::Orders(site)) if !self.shows_site(&site) => false,
+            _ => sees_run(self.node, self.user, run),
+        }
+    }
+
+    fn status(&self, status: &mut views::Status) {
+        status.peers.retain(|peer| self.shows_node(&peer.name));
+        (status.voters, status.learners, status.leader, status.resilience) = Default::default();
+        (status.recoveries, status.uplinks, status.alarms, status.jobs) = Default::default();
+        let open =
+            self.node.runs().loaded().filter(|run| run.live.as_ref().is_ok_and(|it| it.tally.open > 0));
+        status.unfinished_runs = open.filter(|run| self.shows_run(run.id)).count();
+    }
+
+    fn user(&self, user: &mut views::User) -> bool {
+        let everywhere = user.sites.is_empty();
+        user.sites.retain(|site| self.shows_site(site));
+        everywhere || !user.sites.is_empty()
+    }
+
+    fn definition(&self, definition: &mut views::Definition) -> bool {
+        let mut keep = |field: &str, shows: &dyn Fn(&Name) -> bool| {
+            if let Some(Value::Array(names)) = definition.fields.get_mut(field) {
+                names
+                    .retain(|name| name.as_str().and_then(|it| it.parse().ok()).is_some_and(|it| shows(&it)));
+            }
+        };
+        keep("edited_at", &|site| self.shows_site(site));
+        for field in ["targets", "members"] {
+            keep(field, &|target| sees(self.node, self.user, Kind::Target, target));
+        }
+        if definition.kind == Kind::Group {
+            // It may list the names of other sites' targets.
+            definition.fields.remove("select");
+        }
+        definition.site.iter().all(|site| self.shows_site(site))
+            && sees(self.node, self.user, definition.kind, &definition.name)
+    }
+
+    /// Whether the run has a part elsewhere, which its reasons may name.
+    fn part(
+        &self,
+        run: RunId,
+        reason: &mut Option<String>,
+        assignments: &mut Vec<views::Assignment>,
+    ) -> bool {
+        if scopes_of_run(self.node, (run, None)).iter().all(|scope| self.user.reaches(scope)) {
+            return false;
+        }
+        *reason = None;
+        assignments.retain(|it| self.shows_node(&it.node));
+        for assignment in assignments {
+            match assignment.state {
+                State::Waiting => assignment.reason = Some("waits for other steps".to_owned()),
+                State::Skipped => assignment.reason = None,
+                _ => {}
+            }
+        }
+        true
+    }
+
+    fn run(&self, run: &mut views::Run) {
+        if self.part(run.summary.id, &mut run.reason, &mut run.assignments) {
+            (run.partial, run.waves, run.requests) = (true, Vec::new(), Vec::new());
+        }
+    }
+}

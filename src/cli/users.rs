@@ -1,0 +1,107 @@
+//! `user add` and `user list`.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::Subcommand;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ed25519_dalek::SigningKey;
+use serde_json::json;
+use tempfile::NamedTempFile;
+
+use super::credential::CredentialFile;
+use super::failure::{Failure, Outcome};
+use super::output::{self, ago, list, or_dash, say, table};
+use super::session::Session;
+use crate::admin::{messages, views};
+use crate::engine::Refusal;
+use crate::model::id::PublicKey;
+use crate::model::name::Name;
+use crate::model::user::{Person, UserRole};
+
+#[derive(Subcommand)]
+pub enum User {
+    /// At a hub: make a credential and print it. It is a secret, and nothing keeps a copy
+    #[command(after_help = "\
+Examples:
+  outstation user add ana --role approver --site store-12 --out ana.json
+  outstation --credential ana.json --remote store-12.example.com:7400 approvals")]
+    Add {
+        name: Name,
+        #[arg(long, value_parser = PossibleValuesParser::new(UserRole::ALL.map(UserRole::as_str))
+            .try_map(|word| UserRole::ALL.into_iter().find(|role| role.as_str() == word).ok_or("unknown role")))]
+        role: UserRole,
+        /// Where the role holds [default: the whole fleet]
+        #[arg(long)]
+        site: Vec<Name>,
+        /// Write it to this new file, which only you can read
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// List the users that this node has been told of
+    List,
+}
+
+/// Made before the user is, whose name would otherwise be spent on a credential that is lost.
+fn draft(path: &Path) -> Outcome<NamedTempFile> {
+    let draft = match path.symlink_metadata() {
+        Ok(_) => Err(std::io::ErrorKind::AlreadyExists.into()),
+        Err(_) => NamedTempFile::new_in(Path::new(".").join(path.parent().unwrap_or(path))),
+    };
+    draft.map_err(|error| Failure::Usage(Refusal::new(format!("cannot write {}: {error}", path.display()))))
+}
+
+fn add(session: &mut Session, name: Name, role: UserRole, sites: Vec<Name>, out: Option<PathBuf>) -> Outcome {
+    let (draft, mut secret) = (out.as_deref().map(draft).transpose()?, [0; 32]);
+    getrandom::fill(&mut secret).context("cannot make a key")?;
+    let key = SigningKey::from_bytes(&secret);
+    let person = Person { key: PublicKey::of(&key), name: name.clone(), role };
+    let issued = session.ask(messages::AddUser { person, sites: sites.clone() })?;
+    let file = CredentialFile::new(name.clone(), issued, &key);
+    let Some((mut draft, path)) = draft.zip(out) else {
+        output::json(&file);
+        return Ok(());
+    };
+    let write = || {
+        writeln!(draft, "{}", serde_json::to_string_pretty(&file)?)?;
+        draft.as_file().sync_all()?;
+        anyhow::Ok(draft.persist_noclobber(&path)?)
+    };
+    write()
+        .with_context(|| format!("cannot write {}; revoke the user and add them again", path.display()))?;
+    session.report(
+        &json!({"user": name, "role": role, "sites": sites, "file": path.to_string_lossy()}),
+        |_| {
+            say(format!("{name} is {role} for {}. The credential is in {}.", place(&sites), path.display()));
+        },
+    );
+    Ok(())
+}
+
+fn place(sites: &[Name]) -> String {
+    if sites.is_empty() { "the fleet".to_owned() } else { list(sites) }
+}
+
+impl User {
+    pub fn execute(self, session: &mut Session) -> Outcome {
+        if let Self::Add { name, role, site, out } = self {
+            return add(session, name, role, site, out);
+        }
+        let users = session.ask(messages::Users {})?;
+        session.report(&users, |users| {
+            let row = |it: &views::User| {
+                let role = if it.revoked { "revoked".to_owned() } else { it.role.to_string() };
+                [
+                    it.name.to_string(),
+                    role,
+                    ago(Some(it.added)),
+                    or_dash(it.added_at.as_ref()),
+                    place(&it.sites),
+                ]
+            };
+            table(["NAME", "ROLE", "ADDED", "AT", "FOR"], users.iter().map(row));
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+//! Where each node's acts are. The acts themselves stay in the journal.
+//!
+//! A hub writes its acts for the hubs, and any other node among its reports, so no site pays for another's.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::engine::{Known, Node};
+use crate::model::grant::Seat;
+use crate::model::id::PublicKey;
+use crate::model::limits::{ACT_TEXT_BYTES, ACTS_PER_HUB, ACTS_PER_NODE};
+use crate::model::marks::Marks;
+use crate::model::record::Record;
+use crate::model::stream::{Audience, Location, Position, StreamId};
+use crate::model::time::WallTime;
+use crate::model::user::Act;
+
+/// Each author's latest, by serial and time. Counts and not ages bound them, so a wrong clock costs none.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Audit {
+    places: BTreeMap<StreamId, BTreeMap<(u64, WallTime), Position>>,
+    #[serde(skip)]
+    pub(in crate::engine) unsaved: bool,
+}
+
+/// An act's place in the order in which `audit` lists them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Cursor {
+    pub at: WallTime,
+    pub author: PublicKey,
+    serial: u64,
+}
+
+/// An act that is yet to be read.
+pub struct Found<'a> {
+    pub cursor: Cursor,
+    stream: &'a StreamId,
+    position: Position,
+}
+
+fn audience(seat: &Seat) -> Audience {
+    if seat.is_hub() { Audience::Hubs } else { Audience::Reports(seat.site.clone()) }
+}
+
+impl Audit {
+    pub(in crate::engine) fn fold(&mut self, act: &Act, at: WallTime, location: &Location, author: &Seat) {
+        if location.stream.audience != audience(author) {
+            return;
+        }
+        let places = self.places.entry(location.stream.clone()).or_default();
+        places.insert((act.serial, at), location.position);
+        if places.len() > if author.is_hub() { ACTS_PER_HUB } else { ACTS_PER_NODE } {
+            places.pop_first();
+        }
+        self.unsaved = true;
+    }
+
+    pub(in crate::engine) fn holds(&self, stream: &StreamId, act: &Act, at: WallTime) -> bool {
+        self.places.get(stream).is_some_and(|places| places.contains_key(&(act.serial, at)))
+    }
+
+    pub(in crate::engine) fn sweep(&mut self, stream: &StreamId, through: &Marks) {
+        if let Some(places) = self.places.get_mut(stream) {
+            places.retain(|_, position| !through.covers(*position));
+            self.unsaved = true;
+        }
+    }
+
+    /// The latest `count` of those that are wanted, the latest first.
+    pub fn latest(&self, count: usize, wanted: impl Fn(&Cursor) -> bool) -> Vec<Found<'_>> {
+        let all = self.places.iter().flat_map(|(stream, places)| {
+            places.iter().map(move |(&(serial, at), &position)| Found {
+                cursor: Cursor { at, author: stream.author, serial },
+                stream,
+                position,
+            })
+        });
+        let mut found: Vec<_> = all.filter(|it| wanted(&it.cursor)).collect();
+        if found.len() > count {
+            found.select_nth_unstable_by_key(count, |it| std::cmp::Reverse(it.cursor));
+            found.truncate(count);
+        }
+        found.sort_unstable_by_key(|it| std::cmp::Reverse(it.cursor));
+        found
+    }
+}
+
+impl Found<'_> {
+    /// `None` if it is not durable yet.
+    pub fn read(&self, known: &Known) -> Option<Box<Act>> {
+        let (before, mut record) = (self.position.count.checked_sub(1)?, None);
+        known.shelf.spans(self.stream, Position { count: before, ..self.position }, &mut |span| {
+            let index = before.checked_sub(span.after.count);
+            record = index.and_then(|index| span.records.get(index as usize)).and_then(Record::open);
+            false
+        });
+        if let Record::Act(act) = record? { Some(act) } else { None }
+    }
+}
+
+fn cut(text: &mut String) {
+    if text.len() > ACT_TEXT_BYTES {
+        text.truncate(text.floor_char_boundary(ACT_TEXT_BYTES - '…'.len_utf8()));
+        text.push('…');
+    }
+}
+
+impl Node {
+    /// Gives it its serial.
+    pub fn handle_act(&mut self, mut act: Act) {
+        let stream = StreamId { audience: audience(&self.known.me.seat), author: self.known.me.key };
+        let last = self.known.audit.places.get(&stream).and_then(|places| places.keys().next_back());
+        act.serial = last.map_or(0, |(serial, _)| serial.saturating_add(1));
+        act.failure.iter_mut().chain([&mut act.subject]).for_each(cut);
+        self.write(stream.audience, Record::Act(Box::new(act)));
+    }
+}
