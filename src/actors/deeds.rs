@@ -1,7 +1,7 @@
 //! What happens once a batch is durable. It runs on the journal's thread, which saves each job a hop.
 
 use std::collections::BTreeSet;
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
@@ -115,15 +115,10 @@ impl Doer {
 impl Shared {
     /// A file that is there is whole, even after a power cut. It is left alone, since a step may have changed it.
     pub fn deliver(&self, run: RunId, file: &File) -> anyhow::Result<()> {
-        let work = self.jobs.work(run);
-        let path = work.join(file.path.as_str());
-        if path.symlink_metadata().is_ok() {
-            return Ok(());
-        }
         let write = || {
-            let folder = path.parent().unwrap_or(&work);
-            fs::create_dir_all(folder)?;
-            let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            let place = self.jobs.place(run, &file.path)?;
+            let Some(path) = place.filter(|path| path.symlink_metadata().is_err()) else { return Ok(()) };
+            let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
             draft.write_all(&self.reader.blob(&file.content)?.context("it is not in the journal")?)?;
             draft.as_file().set_permissions(Permissions::from_mode(if file.executable {
                 0o755

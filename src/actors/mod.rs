@@ -181,6 +181,7 @@ impl Launch {
             zone: config.zone.clone(),
             retention: (mode == Mode::Fleet).then(|| retention(&config, &identity)),
             artifact_folder: depot.folder().to_string_lossy().into_owned(),
+            secrets: supervisor::lent_secrets(mode),
             poison,
         };
         let boot = system::boot_id()?;

@@ -1,5 +1,6 @@
 //! The actor that keeps the agent attached to a runner, and passes on what the runner reports.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use super::site::{Competitor, News};
 use super::watchdog::Guard;
 use crate::engine::supervision::Attached;
 use crate::home::Config;
+use crate::model::secret::{Plain, VARIABLE_PREFIX};
 use crate::runner::protocol::{Settings, ToAgent};
 use crate::runner::{self, Attachment, Folder};
 
@@ -42,12 +44,22 @@ fn environment(config: &Config, mode: Mode) -> Vec<(OsString, OsString)> {
     std::env::vars_os().filter(|(name, _)| passed(&name.to_string_lossy())).collect()
 }
 
+/// A file has no fleet to get its secrets from.
+pub fn lent_secrets(mode: Mode) -> BTreeMap<String, Plain> {
+    let secret = |(name, value): (OsString, OsString)| {
+        let name = name.into_string().ok().filter(|name| name.starts_with(VARIABLE_PREFIX))?;
+        Some((name, Plain::new(value.as_encoded_bytes()).ok()?))
+    };
+    std::env::vars_os().filter(|_| mode != Mode::Fleet).filter_map(secret).collect()
+}
+
 impl Supervisor {
     pub fn new(shared: &Shared, config: &Config, mode: Mode) -> Self {
         let settings = Settings {
             env: environment(config, mode),
             output_bytes: config.output_bytes,
             grace: config.grace,
+            umask: runner::system::keep_files_private(),
         };
         let (folder, evaluator, competitor) =
             (shared.jobs.clone(), shared.evaluator.clone(), shared.competitor.clone());

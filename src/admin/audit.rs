@@ -74,6 +74,10 @@ fn describe(request: &Request) -> Option<(String, String)> {
             let place = if sites.is_empty() { "the fleet".to_owned() } else { list(sites) };
             ("user add", format!("{} as {} for {place}", person.name, person.role))
         }
+        R::SetSecret(m::SetSecret { name, sites, .. }) => {
+            ("secret set", format!("{name} at {}", list(sites)))
+        }
+        R::DeleteSecret(m::DeleteSecret { name, .. }) => ("secret delete", name.to_string()),
         R::TrustClock(_) => ("trust-clock", String::new()),
         R::PushArtifact(m::PushArtifact { label }) => ("artifact push", label.to_string()),
         R::ExportBundle(m::ExportBundle { recipient, .. }) => ("bundle export", format!("for {recipient}")),
@@ -94,7 +98,7 @@ fn describe(request: &Request) -> Option<(String, String)> {
             return None;
         }
         R::CheckPush(_) | R::OpenArtifact(_) | R::Lease(_) | R::Leases(_) | R::Services(_) => return None,
-        R::ListSets(_) | R::ShowSet(_) | R::InstanceJob(_) | R::Provoke(_) => return None,
+        R::Secrets(_) | R::ListSets(_) | R::ShowSet(_) | R::InstanceJob(_) | R::Provoke(_) => return None,
     };
     Some((action.to_owned(), subject))
 }
@@ -150,6 +154,7 @@ impl Draft {
             Ok(Some(Reply::Start(run))) => {
                 (act.run, act.sites) = (Some(*run), sites(&scopes_of_run(node, (*run, None))));
             }
+            Ok(Some(Reply::DeleteSecret(sites))) => act.subject += &format!(" at {}", list(sites)),
             Ok(Some(Reply::Lease(Err(_)))) => return,
             Ok(Some(Reply::ImportBundle(bundle))) => act.subject = format!("from {}", bundle.from),
             Ok(Some(Reply::MoveService(service))) => {

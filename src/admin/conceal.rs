@@ -34,6 +34,11 @@ pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
         Reply::Artifacts(artifacts) => {
             artifacts.retain(|it| it.site.iter().all(|site| veil.shows_site(site)))
         }
+        Reply::Secrets(secrets) => secrets.retain_mut(|it| {
+            it.sealed_to.retain(|node| veil.shows_node(node));
+            it.set_by.take_if(|node| !veil.shows_node(node));
+            veil.shows_site(&it.site)
+        }),
         Reply::Services(services) => services.retain(|it| veil.shows_site(&it.site)),
         Reply::ListSets(sets) => sets.retain(|it| veil.shows_site(&it.site)),
         Reply::Runs(runs) => runs.retain(|run| veil.shows_run(run.id)),

@@ -1,5 +1,7 @@
 //! What a client can ask of an agent. On the socket each is JSON behind a length, and so is each answer.
 
+use std::collections::BTreeSet;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,7 @@ use crate::engine::catalog::Applied;
 use crate::engine::lease::{LeaseView, Op, Verdict};
 use crate::engine::people::Cursor;
 use crate::engine::scaleset::view::SetView;
+use crate::engine::secrets::{SecretChange, SecretView};
 use crate::model::artifact::Label;
 use crate::model::codec::base64;
 use crate::model::definition::{Document, Kind, Values};
@@ -18,6 +21,7 @@ use crate::model::id::{PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
 use crate::model::scaleset::{InstanceId, SetOrder};
+use crate::model::secret::Plain;
 use crate::model::time::{Period, WallTime};
 use crate::model::user::Person;
 
@@ -149,6 +153,11 @@ messages! {
     OpenArtifact { label: Label } -> views::Fetch;
     ExportBundle { recipient: Name, artifacts: Vec<Label>, logs: Vec<String>, all: bool } -> views::Bundle;
     ImportBundle {} -> views::Bundle;
+
+    Secrets {} -> Vec<SecretView>;
+    SetSecret { name: Name, sites: BTreeSet<Name>, value: Plain } -> Vec<SecretChange>;
+    /// With no site, wherever it is set. Answered with the sites.
+    DeleteSecret { name: Name, sites: BTreeSet<Name> } -> Vec<Name>;
 
     Lease { name: Name, op: Op } -> Verdict;
     Leases {} -> Vec<LeaseView>;

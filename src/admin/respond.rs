@@ -143,6 +143,13 @@ fn carry_out(node: &mut Node, contacts: &Contacts, request: Request) -> Answer<R
         Request::CheckPush(m::CheckPush { label }) => {
             node.check_push(&label, None).map(|_| m::CheckPush::reply(()))?
         }
+        Request::Secrets(_) => m::Secrets::reply(node.known().list_secrets()),
+        Request::SetSecret(m::SetSecret { name, sites, value }) => {
+            m::SetSecret::reply(node.handle_set_secret(&name, &sites, &value)?)
+        }
+        Request::DeleteSecret(m::DeleteSecret { name, sites }) => {
+            m::DeleteSecret::reply(node.handle_delete_secret(&name, &sites)?)
+        }
         Request::Why(m::Why { subject }) => m::Why::reply(match node.known().inventory().named(&subject) {
             Some(target) => Sight::new(node, contacts).why_target(&target.name),
             None => {

@@ -48,6 +48,7 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::Status(_) | R::Nodes(_) | R::Users(_) | R::Audit(_) | R::Approvals(_) | R::Artifacts(_) => {
             (viewer, About::Nothing)
         }
+        R::Secrets(_) => (viewer, About::Nothing),
         R::ListSets(_) | R::Services(m::Services { name: None }) | R::Get(m::Get { name: None, .. }) => {
             (viewer, About::Nothing)
         }
@@ -87,6 +88,9 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         // What a hub defines holds for the whole fleet.
         R::Apply(_) | R::Delete(_) | R::CheckPush(_) | R::PushArtifact(_) => (admin, About::ThisNode),
         R::TrustClock(_) | R::RecoverSite(_) | R::RemoveMember(_) => (admin, About::ThisNode),
+        R::SetSecret(m::SetSecret { sites, .. }) | R::DeleteSecret(m::DeleteSecret { sites, .. }) => {
+            (admin, About::Sites(sites))
+        }
         R::Invite(_) | R::AddUser(_) => (Needs::FleetAdmin, About::ThisNode),
 
         R::Provoke(_) => (Needs::Owner, About::ThisNode),

@@ -19,6 +19,8 @@ pub enum About<'a> {
     Nothing,
     /// This node, and all that it commands.
     ThisNode,
+    /// All nodes of these sites; or, with none, of every site.
+    Sites(&'a BTreeSet<Name>),
     Seeing(Kind, &'a Name),
     Changing(Kind, &'a Name),
     Artifact(&'a Label),
@@ -102,6 +104,18 @@ fn check_sees(node: &Node, user: &User, kind: Kind, name: &Name) -> Answer<()> {
     if sees(node, user, kind, name) { Ok(()) } else { Err(node.known().unknown(kind, name)) }
 }
 
+fn scopes_of_sites(known: &Known, sites: &BTreeSet<Name>) -> Scopes {
+    let seats = known.members.iter().map(|member| &member.grant.seat);
+    let there = seats.filter(|seat| sites.contains(&seat.site)).map(|seat| seat.scope());
+    sites
+        .iter()
+        .cloned()
+        .map(Scope::Site)
+        .chain(there)
+        .chain(sites.is_empty().then_some(Scope::Fleet))
+        .collect()
+}
+
 fn find_seen(node: &mut Node, user: &User, id: &str, wanted: Wanted) -> Answer<Found> {
     let found = find(node, id, wanted)?;
     let seen = scopes_of_run(node, found).iter().any(|scope| user.reaches(scope));
@@ -118,6 +132,7 @@ impl About<'_> {
         match *self {
             Self::Nothing => Ok(()),
             Self::ThisNode => Err(Refusal::beyond_sites(user)),
+            Self::Sites(sites) => all_within(scopes_of_sites(node.known(), sites)),
             Self::Seeing(kind, name) => check_sees(node, user, kind, name),
             Self::Changing(kind, name) => {
                 check_sees(node, user, kind, name)?;
@@ -169,6 +184,7 @@ impl About<'_> {
     pub fn touches(&self, node: &mut Node) -> (Option<Found>, Scopes) {
         match *self {
             Self::Changing(kind, name) => (None, scopes_of_change(node, kind, name)),
+            Self::Sites(sites) => (None, scopes_of_sites(node.known(), sites)),
             Self::Steering(steer) => match find(node, &steer.id, steer.control.into()) {
                 Ok(found) => (Some(found), scopes_of_run(node, found)),
                 Err(_) => Default::default(),

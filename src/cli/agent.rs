@@ -17,6 +17,7 @@ use crate::admin::client::{AskError, Client};
 use crate::admin::messages::Ping;
 use crate::engine::Refusal;
 use crate::home::{Home, Lock, Locked};
+use crate::runner::system;
 use crate::store::{self, StoreError};
 
 /// An agent that must restart sooner than this waits out the rest, so a lasting fault costs little.
@@ -139,6 +140,7 @@ impl Agent {
                 // The state in sled is suspect, and the journal can always give it again.
                 store::discard_tables(home.path()).context("cannot restart")?;
                 std::thread::sleep(SHORTEST_LIFE.saturating_sub(began.elapsed()));
+                system::set_umask(system::keep_files_private());
                 let mut arguments = std::env::args_os();
                 let error = std::process::Command::new("/proc/self/exe")
                     .arg0(arguments.next().unwrap_or_default())

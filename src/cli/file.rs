@@ -1,5 +1,6 @@
 //! `run FILE`: a node of its own inside this process, in a folder that lets a killed run resume.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use super::file_folder::{FileFolder, mark_finished, start_agent};
 use super::output::{aside, list, say};
 use super::progress::{Follow, follow};
 use super::run::{Run, plan};
+use super::secrets::check_lent;
 use super::session::{Session, state_folder};
 use crate::actors::{Ending, Mode};
 use crate::admin::messages::{self, Start, Work};
@@ -20,11 +22,11 @@ use crate::engine::Refusal;
 use crate::engine::catalog::NODE_TYPE;
 use crate::home::{Config, Home};
 use crate::manifest::{self, Manifest};
-use crate::model::definition::{Definition, Document, Kind};
+use crate::model::definition::{Definition, Document, Kind, Task};
 use crate::model::fault::{Fault, Spot};
 use crate::model::id::Hash;
 use crate::model::name::Name;
-use crate::runner::system;
+use crate::runner::{remove_tree, system};
 
 fn choose<'a>(manifest: &'a Manifest, wanted: Option<&Name>) -> Outcome<&'a Document> {
     let of = |kind| manifest.documents.iter().filter(move |document| document.definition.kind() == kind);
@@ -66,6 +68,17 @@ fn check_runs_here(manifest: &Manifest, here: &Name) -> Outcome {
     if faults.is_empty() { Ok(()) } else { Err(manifest.refuse(&faults).into()) }
 }
 
+/// A task; or a workflow's steps, and the tasks that they name.
+fn jobs_of<'a>(manifest: &'a Manifest, chosen: &'a Document) -> Vec<&'a Task> {
+    let Definition::Workflow(workflow) = &chosen.definition else {
+        return Vec::from_iter(chosen.definition.job());
+    };
+    let named: BTreeSet<&Name> = workflow.steps.iter().filter_map(|step| step.task.as_ref()).collect();
+    let tasks =
+        manifest.documents.iter().filter(|it| it.definition.kind() == Kind::Task && named.contains(&it.name));
+    workflow.steps.iter().map(|step| &step.job).chain(tasks.filter_map(|it| it.definition.job())).collect()
+}
+
 /// The file's targets are not under this node, so a workflow that selects among them runs on their roots.
 fn start_for(manifest: &Manifest, chosen: &Document, arguments: &Run) -> Start {
     let mut start = arguments.start(Work::Named(chosen.name.clone()));
@@ -84,7 +97,11 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
     let mut manifest = manifest::load(&[path.to_owned()])?;
     let here: Name = system::hostname().parse().unwrap_or(Name::fixed("localhost"));
     check_runs_here(&manifest, &here)?;
-    let start = start_for(&manifest, choose(&manifest, arguments.workflow.as_ref())?, arguments);
+    let chosen = choose(&manifest, arguments.workflow.as_ref())?;
+    if !arguments.plan {
+        jobs_of(&manifest, chosen).into_iter().flat_map(|job| &job.secrets).try_for_each(check_lent)?;
+    }
+    let start = start_for(&manifest, chosen, arguments);
     for schedule in
         manifest.documents.iter_mut().filter(|document| document.definition.kind() == Kind::Schedule)
     {
@@ -111,8 +128,7 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
         let _ = fs::remove_file(base.socket());
         let _ = std::os::unix::fs::symlink(home.socket(), base.socket());
     }
-    let tidying =
-        std::thread::spawn(move || leftovers.iter().for_each(|folder| drop(fs::remove_dir_all(folder))));
+    let tidying = std::thread::spawn(move || leftovers.iter().for_each(|folder| drop(remove_tree(folder))));
 
     let options = Follow { hints: false, ..arguments.follow() };
     let outcome =

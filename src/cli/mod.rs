@@ -22,6 +22,7 @@ mod progress;
 mod run;
 mod runs;
 mod scaleset;
+mod secrets;
 mod services;
 mod session;
 mod site;
@@ -136,6 +137,9 @@ enum Command {
     /// Store, fetch and list large files that tasks use
     #[command(subcommand)]
     Artifact(artifacts::Artifact),
+    /// Set, list and delete the passwords and keys that jobs use
+    #[command(subcommand)]
+    Secret(secrets::Secret),
     /// Sync with a node by carrying a file
     #[command(subcommand)]
     Bundle(bundles::Bundle),
@@ -191,6 +195,12 @@ enum Command {
     /// The process that holds a command to a lease.
     #[command(hide = true)]
     Guard,
+    /// The process that becomes a job's user, and then its command.
+    #[command(hide = true)]
+    Become {
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -220,12 +230,18 @@ fn execute() -> Outcome {
         }
         (_, Some(file)) => session.remote = Some(Remote::new(file, remote)?),
     }
+    if command.is_local() && !matches!(command, Command::Lease(_)) {
+        crate::runner::system::keep_files_private();
+    }
     dispatch(command, &mut session)
 }
 
 impl Command {
     fn is_inside_a_job(&self) -> bool {
-        matches!(self, Self::Context | Self::Heartbeat | Self::Ask(_) | Self::Runner | Self::Guard)
+        matches!(
+            self,
+            Self::Context | Self::Heartbeat | Self::Ask(_) | Self::Runner | Self::Guard | Self::Become { .. }
+        )
     }
 
     fn is_local(&self) -> bool {
@@ -261,12 +277,14 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Enable(switch) => switch.execute(session, true),
         Command::Disable(switch) => switch.execute(session, false),
         Command::Artifact(artifact) => artifact.execute(session),
+        Command::Secret(secret) => secret.execute(session),
         Command::Bundle(bundle) => bundle.execute(session),
         Command::Scaleset(set) => set.execute(session),
         Command::Service(service) => service.execute(session),
         Command::Lease(lease) => lease.execute(session),
         Command::Site(site) => site.execute(session),
         Command::Guard => Err(Failure::Status(crate::runner::guard::run()?)),
+        Command::Become { command } => Err(crate::runner::user::run(&command).into()),
         Command::User(user) => user.execute(session),
         Command::Audit(audit) => audit.execute(session),
         Command::Init(init) => init.execute(session),

@@ -211,6 +211,9 @@ impl Node {
                 self.known.users.fold(*user, envelope.at);
             }
             (Record::Act(act), ..) => self.known.audit.fold(&act, envelope.at, at, seat),
+            (record @ (Record::Secret(_) | Record::SecretKey(_)), Some(scope), Audience::Orders(site)) => {
+                self.fold_secret(site, record, *author, &scope, envelope.at);
+            }
             (Record::Receipt(holdings), Some(Scope::Fleet), Audience::Orders(site)) => {
                 self.fold_receipt(site, holdings);
             }
@@ -271,7 +274,8 @@ impl Node {
 
     fn admit(&mut self, grant: Grant) {
         let is_mate = grant.seat.site == self.known.me.seat.site;
-        if self.known.members.admit(grant) {
+        if self.known.members.admit(grant.clone()) {
+            self.known.secrets.note_new_member(&grant);
             self.site.charter_due |= is_mate;
             self.site.founding_due = true;
             self.publish_due = true;

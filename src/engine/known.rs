@@ -13,6 +13,7 @@ use super::clock::Clock;
 use super::people::{Audit, Users};
 use super::replication::Streams;
 use super::scaleset::records::Ledger;
+use super::secrets::Secrets;
 use super::{Refusal, Shelf};
 use crate::model::definition::{Definition, Kind};
 use crate::model::edit::Namespace;
@@ -39,6 +40,7 @@ pub struct Known {
     /// Set only within `Node::act_for`.
     pub(super) acting: Option<Arc<User>>,
     pub(super) sets: Ledger,
+    pub secrets: Secrets,
     pub(super) shelf: Box<dyn Shelf>,
     /// Emptied whenever the targets or the members change.
     pub(super) inventory: OnceCell<Inventory>,

@@ -19,12 +19,13 @@ mod refusal;
 pub mod replication;
 mod saved;
 pub mod scaleset;
+pub mod secrets;
 pub mod site;
 pub mod supervision;
 pub mod tasking;
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
@@ -41,6 +42,7 @@ use crate::model::entry::Note;
 use crate::model::grant::Identity;
 use crate::model::id::{BootId, Hash, Incarnation};
 use crate::model::record::{Payload, Presence, Record};
+use crate::model::secret::Plain;
 use crate::model::stream::{Audience, Position, Span, StreamId};
 use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
@@ -67,6 +69,8 @@ pub struct Settings {
     pub retention: Option<Retention>,
     /// Each artifact is in this folder, under its hash.
     pub artifact_folder: String,
+    /// For `run FILE`: the secrets in the command's environment, by their variables.
+    pub secrets: BTreeMap<String, Plain>,
     /// For tests: folding a record that holds these bytes panics.
     pub poison: Option<Vec<u8>>,
 }
@@ -130,6 +134,7 @@ impl Node {
             users: Default::default(),
             audit: Default::default(),
             acting: None,
+            secrets: Default::default(),
             shelf,
             inventory: OnceCell::new(),
         };
@@ -172,6 +177,7 @@ impl Node {
                 if self.known.me.seat.is_hub() { Audience::Fleet } else { self.known.own_reports().audience };
             self.write(audience, Record::Presence(presence));
         }
+        self.open_secrets();
         self.runs.reconsider_all();
         self.schedules.forget_timetables();
         self.pruning.note_start();
@@ -207,6 +213,7 @@ impl Node {
     /// Makes every decision that is due, and returns all that has gathered since the last call.
     pub fn poll(&mut self) -> Batch {
         self.publish();
+        self.reseal_secrets();
         self.found_groups();
         self.poll_schedules();
         self.poll_runs();

@@ -9,6 +9,7 @@ use crate::model::codec::{self, Malformed};
 const NODE_KEY: &[u8] = b"node";
 const CATALOG_KEY: &[u8] = b"catalog";
 const AUDIT_KEY: &[u8] = b"audit";
+const SECRETS_KEY: &[u8] = b"secrets";
 /// The fastest, since the engine waits for it.
 const LEVEL: i32 = 1;
 /// So many finished assignments may wait in memory for a save, and more for each member, since a save writes them all.
@@ -53,6 +54,9 @@ impl Node {
         if std::mem::take(&mut self.known.audit.unsaved) {
             pieces.push((AUDIT_KEY.to_vec(), compress(&self.known.audit).into()));
         }
+        if std::mem::take(&mut self.known.secrets.unsaved) {
+            pieces.push((SECRETS_KEY.to_vec(), compress(&self.known.secrets).into()));
+        }
         self.unsaved = false;
         pieces
     }
@@ -70,6 +74,7 @@ impl Node {
             }
             CATALOG_KEY => known.catalog = expand(value)?,
             AUDIT_KEY => known.audit = expand(value)?,
+            SECRETS_KEY => known.secrets = expand(value)?,
             _ => self.runs.restore(value)?,
         }
         Ok(())

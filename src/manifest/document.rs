@@ -28,29 +28,19 @@ const COMMON: &[&str] = &["kind", "name", "description", "active"];
 
 fn shape(kind: Kind) -> Shape {
     match kind {
-        Kind::Target => Shape {
-            what: "a target",
-            fields: &[COMMON, &["type", "parent", "node", "properties"]],
-            unsupported: &[],
-        },
-        Kind::Group => Shape { what: "a group", fields: &[COMMON, &["members", "select"]], unsupported: &[] },
-        Kind::Task => Shape { what: "a task", fields: &[COMMON, job::FIELDS], unsupported: job::UNSUPPORTED },
-        Kind::Workflow => {
-            Shape { what: "a workflow", fields: &[COMMON, workflow::FIELDS], unsupported: job::UNSUPPORTED }
+        Kind::Target => {
+            Shape { what: "a target", fields: &[COMMON, &["type", "parent", "node", "properties"]] }
         }
-        Kind::Service => Shape {
-            what: "a service",
-            fields: &[COMMON, service::SERVICE_FIELDS, service::SETTING],
-            unsupported: job::UNSUPPORTED,
-        },
-        Kind::Client => Shape {
-            what: "a client",
-            fields: &[COMMON, service::CLIENT_FIELDS, service::SETTING],
-            unsupported: job::UNSUPPORTED,
-        },
-        Kind::Scaleset => {
-            Shape { what: "a scale set", fields: &[COMMON, scaleset::FIELDS], unsupported: &[] }
+        Kind::Group => Shape { what: "a group", fields: &[COMMON, &["members", "select"]] },
+        Kind::Task => Shape { what: "a task", fields: &[COMMON, job::FIELDS] },
+        Kind::Workflow => Shape { what: "a workflow", fields: &[COMMON, workflow::FIELDS] },
+        Kind::Service => {
+            Shape { what: "a service", fields: &[COMMON, service::SERVICE_FIELDS, service::SETTING] }
         }
+        Kind::Client => {
+            Shape { what: "a client", fields: &[COMMON, service::CLIENT_FIELDS, service::SETTING] }
+        }
+        Kind::Scaleset => Shape { what: "a scale set", fields: &[COMMON, scaleset::FIELDS] },
         Kind::Schedule | Kind::Artifact => Shape {
             what: "a schedule",
             fields: &[
@@ -60,7 +50,6 @@ fn shape(kind: Kind) -> Shape {
                     "capacity",
                 ],
             ],
-            unsupported: &[],
         },
     }
 }

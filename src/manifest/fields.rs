@@ -14,8 +14,6 @@ pub struct Shape {
     /// With its article: "a step".
     pub what: &'static str,
     pub fields: &'static [&'static [&'static str]],
-    /// Fields of features that this version does not have.
-    pub unsupported: &'static [&'static str],
 }
 
 /// Each getter notes what is wrong with its field, and then returns `None`.
@@ -35,10 +33,7 @@ impl<'a> Fields<'a> {
         let entries = node.entries().map_err(|problem| problem.hint(listed()))?;
         let mut misspelt = false;
         for Entry { key, key_span, node } in entries.iter().take_while(|_| !problems.is_full()) {
-            let problem = if shape.unsupported.contains(&&**key) {
-                Problem::new(*key_span, format!("the field `{key}` is not supported by this version"))
-                    .hint("remove it")
-            } else if !known().any(|field| field == key) {
+            let problem = if !known().any(|field| field == key) {
                 let hint = match key.split_once(':') {
                     Some(_) => "put a space after the colon".to_owned(),
                     None => did_you_mean(key, known()).unwrap_or_else(listed),

@@ -11,17 +11,26 @@ use super::tree::{Node, Value};
 use super::{value, variables};
 use crate::model::artifact::Label;
 use crate::model::definition::{File, FilePath, Retry, Task};
-use crate::model::limits::ARTIFACTS_PER_JOB;
+use crate::model::limits::{ARTIFACTS_PER_JOB, SECRETS_PER_JOB};
+use crate::model::name::Name;
 
-pub const FIELDS: &[&str] =
-    &["run", "command", "files", "env", "dir", "timeout", "heartbeat", "retry", "artifacts", "lease"];
-pub const UNSUPPORTED: &[&str] = &["user", "secrets"];
+pub const FIELDS: &[&str] = &[
+    "run",
+    "command",
+    "files",
+    "env",
+    "dir",
+    "user",
+    "secrets",
+    "timeout",
+    "heartbeat",
+    "retry",
+    "artifacts",
+    "lease",
+];
 
-const RETRY: Shape = Shape {
-    what: "`retry`",
-    fields: &[&["attempts", "backoff", "not_reachable", "give_up"]],
-    unsupported: &[],
-};
+const RETRY: Shape =
+    Shape { what: "`retry`", fields: &[&["attempts", "backoff", "not_reachable", "give_up"]] };
 
 /// Reads the jobs that share one working folder: a task alone, or the steps of a workflow.
 pub struct WorkingFolder<'a, 'b> {
@@ -71,8 +80,10 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
             timeout: fields.get("timeout", value::period),
             heartbeat: fields.get("heartbeat", value::period),
             retry: fields.nested("retry", &RETRY).map(|fields| retry(&fields)).unwrap_or_default(),
-            artifacts: artifacts(fields),
+            artifacts: variable_list(fields, "artifacts", ARTIFACTS_PER_JOB, label, Label::name),
             lease: None,
+            secrets: variable_list(fields, "secrets", SECRETS_PER_JOB, value::name, Name::as_str),
+            user: fields.get("user", value::name),
         };
         self.note_program(
             &task,
@@ -113,20 +124,23 @@ impl<'a, 'b> WorkingFolder<'a, 'b> {
 }
 
 /// Each arrives in a variable that is named after it, so no two may share a name.
-fn artifacts(fields: &Fields) -> Vec<Label> {
+fn variable_list<T>(
+    fields: &Fields,
+    key: &str,
+    most: usize,
+    read: fn(&Node) -> Checked<T>,
+    name: fn(&T) -> &str,
+) -> Vec<T> {
     let (mut spellings, mut count) = (variables::Spellings::default(), 0);
-    fields.list("artifacts", |node| {
-        let label = label(node)?;
+    fields.list(key, |node| {
+        let item = read(node)?;
         count += 1;
-        if count == ARTIFACTS_PER_JOB + 1 {
-            return Err(Problem::new(
-                node.span,
-                format!("a job can have at most {ARTIFACTS_PER_JOB} artifacts"),
-            )
-            .hint("put several files in one archive"));
+        if count == most + 1 {
+            return Err(Problem::new(node.span, format!("a job can have at most {most} {key}"))
+                .hint("put several together in one"));
         }
-        spellings.admit(&Node::scalar(label.name(), node.span))?;
-        Ok(label)
+        spellings.admit(&Node::scalar(name(&item), node.span))?;
+        Ok(item)
     })
 }
 

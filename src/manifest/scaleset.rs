@@ -35,26 +35,20 @@ pub const FIELDS: &[&str] = &[
     "autoscale",
 ];
 
-const INSTANCE: Shape = Shape {
-    what: "`instance`",
-    fields: &[&["run", "command", "provider"], SETTING],
-    unsupported: job::UNSUPPORTED,
-};
+const INSTANCE: Shape = Shape { what: "`instance`", fields: &[&["run", "command", "provider"], SETTING] };
 const PROVIDER: Shape = Shape {
     what: "`provider`",
     fields: &[&["create", "delete", "start", "stop", "check", "timeout"], SETTING],
-    unsupported: job::UNSUPPORTED,
 };
 const AUTOSCALE: Shape = Shape {
     what: "`autoscale`",
-    fields: &[&["min", "max", "every", "cooldown", "rules", "files", "env", "dir", "timeout"]],
-    unsupported: job::UNSUPPORTED,
+    fields: &[&[
+        "min", "max", "every", "cooldown", "rules", "files", "env", "dir", "user", "secrets", "timeout",
+    ]],
 };
-const RULE: Shape =
-    Shape { what: "a rule", fields: &[&["metric", "above", "below", "by"]], unsupported: &[] };
-const ROLLING: Shape =
-    Shape { what: "`rolling`", fields: &[&["batch", "max_unhealthy", "pause"]], unsupported: &[] };
-const REPAIR: Shape = Shape { what: "`repair`", fields: &[&["grace"]], unsupported: &[] };
+const RULE: Shape = Shape { what: "a rule", fields: &[&["metric", "above", "below", "by"]] };
+const ROLLING: Shape = Shape { what: "`rolling`", fields: &[&["batch", "max_unhealthy", "pause"]] };
+const REPAIR: Shape = Shape { what: "`repair`", fields: &[&["grace"]] };
 
 pub fn read(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> ScaleSet {
     mark(spots, fields, &[("site", Spot::Site), ("mode", Spot::Mode), ("image", Spot::Image)]);

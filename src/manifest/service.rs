@@ -14,7 +14,7 @@ use crate::model::service::{Check, Client, Forward, Service};
 use crate::model::time::Period;
 
 /// What all the commands of one definition share.
-pub const SETTING: &[&str] = &["files", "env", "dir", "artifacts"];
+pub const SETTING: &[&str] = &["files", "env", "dir", "user", "secrets", "artifacts"];
 pub const SERVICE_FIELDS: &[&str] = &[
     "site",
     "run",
@@ -30,10 +30,9 @@ pub const SERVICE_FIELDS: &[&str] = &[
 ];
 pub const CLIENT_FIELDS: &[&str] = &["service", "attach", "detach", "check", "forward", "select", "timeout"];
 
-const LEASE: Shape = Shape { what: "a service's lease", fields: &[&["ttl"]], unsupported: &[] };
-const CHECK: Shape =
-    Shape { what: "a check", fields: &[&["run", "every", "failures", "timeout"]], unsupported: &[] };
-const FORWARD: Shape = Shape { what: "`forward`", fields: &[&["listen", "port"]], unsupported: &[] };
+const LEASE: Shape = Shape { what: "a service's lease", fields: &[&["ttl"]] };
+const CHECK: Shape = Shape { what: "a check", fields: &[&["run", "every", "failures", "timeout"]] };
+const FORWARD: Shape = Shape { what: "`forward`", fields: &[&["listen", "port"]] };
 
 pub fn service(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> Service {
     mark(spots, fields, &[("site", Spot::Site)]);

@@ -37,19 +37,14 @@ const STEP: Shape = Shape {
             "active",
         ],
     ],
-    unsupported: job::UNSUPPORTED,
 };
 const APPROVAL: Shape = Shape {
     what: "an approval",
     fields: &[&["message", "approve_label", "reject_label", "by", "second_person", "expires"]],
-    unsupported: &[],
 };
-const WINDOW: Shape = Shape { what: "a window", fields: &[&["cron", "for"]], unsupported: &[] };
-const ROLLOUT: Shape = Shape {
-    what: "a rollout",
-    fields: &[&["canary", "waves", "advance_at", "soak", "abort_at"]],
-    unsupported: &[],
-};
+const WINDOW: Shape = Shape { what: "a window", fields: &[&["cron", "for"]] };
+const ROLLOUT: Shape =
+    Shape { what: "a rollout", fields: &[&["canary", "waves", "advance_at", "soak", "abort_at"]] };
 
 const OVERLAP: &[(&str, Overlap)] =
     &[("queue", Overlap::Queue), ("refuse", Overlap::Refuse), ("allow", Overlap::Allow)];

@@ -201,6 +201,9 @@ sparse! {
         artifacts: Vec<Label>,
         /// Each job holds it, and so runs alone in its site.
         lease: Option<Name>,
+        secrets: Vec<Name>,
+        /// An account's name or number. Absent: the agent's.
+        user: Option<Name>,
     }
 }
 

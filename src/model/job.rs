@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::definition::Values;
 use super::id::{Ordinal, RunId};
+use super::name::Name;
+use super::secret::Plain;
 use super::time::Period;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -35,6 +37,37 @@ pub struct Job {
     pub heartbeat: Option<Period>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guard: Option<Box<Guard>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<JobSecret>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub user: Option<Box<JobUser>>,
+}
+
+impl Job {
+    /// Gives it its user, and its artifacts: each a variable and a path.
+    pub fn equip(&mut self, user: Option<&Name>, artifacts: Vec<(String, String)>) {
+        let paths = || artifacts.iter().map(|(_, path)| path.clone()).collect();
+        self.user = user.map(|name| Box::new(JobUser { name: name.clone(), artifacts: paths() }));
+        self.env.extend(artifacts);
+    }
+}
+
+/// It is masked in all that the job prints or reports.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSecret {
+    pub name: Name,
+    /// Absent: the node does not hold it.
+    pub value: Option<Plain>,
+    /// The job gets it, and cannot start without it. Otherwise it may only come across it in the working folder.
+    pub given: bool,
+}
+
+/// The account that a job runs as.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobUser {
+    pub name: Name,
+    /// The paths of the artifacts that it may read.
+    pub artifacts: Vec<String>,
 }
 
 /// Runs a job's command only until a deadline, which the agent moves on with each renewal of a lease.

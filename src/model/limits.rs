@@ -43,6 +43,10 @@ pub const RECORD_BYTES: usize = 128 * KIB;
 pub const ARTIFACT_BYTES: u64 = 32 * 1024 * MIB as u64;
 /// Of one task or step.
 pub const ARTIFACTS_PER_JOB: usize = 64;
+/// A secret's value.
+pub const SECRET_BYTES: usize = 64 * KIB;
+pub const SECRETS_PER_JOB: usize = 64;
+pub const SECRETS_PER_SITE: usize = 1_000;
 /// A lease's ttl.
 pub const TTL: std::ops::RangeInclusive<super::time::Period> =
     super::time::Period(200)..=super::time::Period::minutes(60);

@@ -20,6 +20,7 @@ pub mod name;
 pub mod plan;
 pub mod record;
 pub mod scaleset;
+pub mod secret;
 pub mod service;
 pub mod site;
 pub mod stream;

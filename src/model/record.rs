@@ -9,6 +9,7 @@ use super::frame::Holding;
 use super::grant::Credential;
 use super::id::Hash;
 use super::scaleset::RemoteOrder;
+use super::secret::{Secret, SecretKey};
 use super::site::{Bulletin, Founding};
 use super::stream::{Envelope, Position};
 use super::time::WallTime;
@@ -65,6 +66,8 @@ records! {
     45 SetOrder(Box<RemoteOrder>) critical: false,
     50 UserAdded(Box<User>) critical: false,
     51 Act(Box<Act>) critical: false,
+    55 Secret(Box<Secret>) critical: true,
+    56 SecretKey(Box<SecretKey>) critical: true,
 }
 
 /// The first record of each incarnation. It carries the author's credential, so a stream can be admitted

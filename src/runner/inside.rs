@@ -33,6 +33,8 @@ pub(super) enum Call {
     Heartbeat,
     Ask(Question),
     Context,
+    /// From the process that was to become the job's user, just before it exits with status 1.
+    NotStarted(String),
 }
 
 pub(super) type Reply = Result<String, String>;
@@ -73,7 +75,7 @@ pub(super) fn check(question: &Question) -> Result<(), String> {
     Ok(())
 }
 
-fn request(call: Call) -> anyhow::Result<String> {
+pub(super) fn request(call: Call) -> anyhow::Result<String> {
     let mark = std::env::var(mark::VARIABLE).ok().and_then(|text| Mark::parse(&text));
     let token = std::env::var(TOKEN_VARIABLE).ok().and_then(|text| text.parse().ok());
     let Some((mark, token)) = mark.zip(token) else {

@@ -26,6 +26,7 @@ pub struct Settings {
     pub output_bytes: u64,
     /// From TERM to KILL.
     pub grace: Period,
+    pub umask: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
-//! The machine's clocks and names.
+//! The machine's clocks and names, and this process's umask.
 
+use std::sync::OnceLock;
 use std::time::{Duration, SystemTime};
 use std::{env, fs, io};
 
+use rustix::fs::Mode;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::model::id::BootId;
@@ -45,4 +47,15 @@ pub fn now() -> Now {
 
 pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// From the first call on, what this process creates is for its user alone. Returns the umask that it was started with.
+pub fn keep_files_private() -> u32 {
+    static GIVEN: OnceLock<u32> = OnceLock::new();
+    *GIVEN.get_or_init(|| set_umask(0o077))
+}
+
+/// Returns the one before.
+pub fn set_umask(mask: u32) -> u32 {
+    rustix::process::umask(Mode::from_raw_mode(mask)).as_raw_mode()
 }

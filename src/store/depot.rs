@@ -57,7 +57,8 @@ fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
 
 impl Depot {
     pub fn new(data: &Path) -> Self {
-        Self { folder: data.join("artifacts") }
+        // A job that runs as another user finds its artifacts only by their real paths.
+        Self { folder: data.canonicalize().as_deref().unwrap_or(data).join("artifacts") }
     }
 
     pub fn folder(&self) -> &Path {

@@ -20,6 +20,7 @@ use outstation::model::marks::Marks;
 use outstation::model::name::Name;
 use outstation::model::record::{Opening, Payload, Presence, Record};
 use outstation::model::scaleset::{RemoteOrder, SetOrder};
+use outstation::model::secret::{Edition, Sealed, SealedValue, Secret, SecretKey};
 use outstation::model::site::*;
 use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
@@ -91,6 +92,8 @@ fn records() -> Vec<Record> {
     let defined = Value::Defined { kind: Kind::Workflow, body: Payload::Blob(HASH) };
     let switch = Value::Switch { on: true, declared: false };
     let request = |action| Record::Request(Request { run: RUN, id: RequestId(13), action, by: None });
+    let edition = Edition { generation: 1, local: 2, lock: [3; 32] };
+    let sealed = Sealed { encapsulated: [4; 32], bytes: BYTES };
     let asked = StatusRef { ordinal: 1, serial: 2 };
     let question = Some(Question::new("go?".to_owned(), None, None));
     let detail =
@@ -167,6 +170,12 @@ fn records() -> Vec<Record> {
             generation: 2,
             order: SetOrder::Scale(4),
         })),
+        Record::Secret(Box::new(Secret {
+            name: name(),
+            edition,
+            value: Some(SealedValue { tag: [5; 16], sealed: sealed.clone() }),
+        })),
+        Record::SecretKey(Box::new(SecretKey { name: name(), edition, holder: KEY, sealed })),
     ]
 }
 

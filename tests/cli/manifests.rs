@@ -271,7 +271,7 @@ fn bad_documents() {
         "- {kind: workflw, name: a}
 - {Kind: task}
 - {kind: service, name: a}
-- {kind: task, name: a, run: x, user: root, timout: 1s}
+- {kind: task, name: a, run: x, secrets: [a-b, a_b], timout: 1s}
 - {kind: workflow, name: a, steps: []}
 - {kind: task, name: a/b}
 - {kind: target, name: t, properties: {a-b: 1, a_b: 2, timezone: Europe/Olso}}

@@ -26,7 +26,7 @@ const HOLD: &str = "until [ -e released ]; do sleep 0.02; done";
 
 fn settings() -> Settings {
     let env = vec![("PATH".into(), "/usr/bin:/bin".into())];
-    Settings { env, output_bytes: 1 << 20, grace: Period(200) }
+    Settings { env, output_bytes: 1 << 20, grace: Period(200), umask: 0o022 }
 }
 
 fn id(ordinal: u32) -> JobId {
@@ -35,7 +35,17 @@ fn id(ordinal: u32) -> JobId {
 
 fn command(ordinal: u32, words: &[&str]) -> Job {
     let command = words.iter().map(ToString::to_string).collect();
-    Job { id: id(ordinal), command, dir: None, env: Vec::new(), timeout: None, heartbeat: None, guard: None }
+    Job {
+        id: id(ordinal),
+        command,
+        dir: None,
+        env: Vec::new(),
+        timeout: None,
+        heartbeat: None,
+        guard: None,
+        secrets: Vec::new(),
+        user: None,
+    }
 }
 
 fn shell(ordinal: u32, script: &str) -> Job {

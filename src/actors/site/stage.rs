@@ -80,13 +80,14 @@ impl Post {
         }
     }
 
-    /// One try. It fails while an artifact is still on its way.
+    /// One try. It fails while an artifact or a secret is still on its way.
     pub async fn prepare(
         &self,
         thing: &Thing,
         Standing { definition, version, .. }: &Standing,
     ) -> anyhow::Result<Stage> {
         let (task, run) = (definition.job().cloned().unwrap_or_default(), RunId::standing(thing, version));
+        self.check_secrets(&task)?;
         let mut artifacts = Vec::new();
         for label in task.artifacts {
             let (variable, asked) =
@@ -100,6 +101,13 @@ impl Post {
         self.on_disk(move || task.files.iter().try_for_each(|file| shared.deliver(run, file))).await??;
         self.note_trouble(thing, None);
         Ok(Stage { definition: definition.clone(), version: *version, run, artifacts })
+    }
+
+    pub fn check_secrets(&self, task: &Task) -> anyhow::Result<()> {
+        match self.charter.borrow().secrets.first_missing(&task.secrets) {
+            Some(name) => anyhow::bail!("it waits for the secret `{name}`"),
+            None => Ok(()),
+        }
     }
 
     /// This thread carries the renewals, so it must never wait for a disk.
@@ -152,19 +160,14 @@ impl Post {
         command: Vec<String>,
         extra: &[(&str, String)],
     ) -> Job {
-        let Task { env, dir, timeout, .. } = stage.definition.job().cloned().unwrap_or_default();
-        let folder = self.shared.depot.folder().display();
+        let Task { env, dir, timeout, secrets, user, .. } =
+            stage.definition.job().cloned().unwrap_or_default();
+        let (folder, charter) = (self.shared.depot.folder().display(), self.charter.borrow());
         let own = extra.iter().cloned().chain([("NODE", self.name().to_string())]);
-        let env = (env.into_iter().chain(self.charter.borrow().properties.clone()))
-            .chain(
-                stage
-                    .artifacts
-                    .iter()
-                    .map(|(variable, content)| (variable.clone(), format!("{folder}/{content}"))),
-            )
+        let env = (env.into_iter().chain(charter.properties.clone()))
             .chain(own.map(|(name, value)| (format!("OUTSTATION_{name}"), value)))
             .collect();
-        Job {
+        let mut job = Job {
             id: JobId { run: stage.run, ordinal, number: 0 },
             command,
             dir,
@@ -172,7 +175,12 @@ impl Post {
             timeout,
             heartbeat: None,
             guard: None,
-        }
+            secrets: secrets.iter().map(|name| charter.secrets.for_job(name, true)).collect(),
+            user: None,
+        };
+        let path = |(variable, content): &(String, Hash)| (variable.clone(), format!("{folder}/{content}"));
+        job.equip(user.as_ref(), stage.artifacts.iter().map(path).collect());
+        job
     }
 
     /// Runs the check as `like` at its pace, and returns why once it has failed too often in a row.

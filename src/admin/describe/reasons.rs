@@ -1,11 +1,14 @@
 //! Says in plain words why a run or an assignment is in its state.
 
+use std::collections::BTreeMap;
+
 use super::RunSight;
 use crate::admin::views::State;
 use crate::engine::supervision::policy;
 use crate::engine::tasking::{Hold, Holds, Verdict};
 use crate::model::definition::When;
 use crate::model::id::PublicKey;
+use crate::model::name::Name;
 use crate::model::plan::Wait;
 use crate::model::time::Period;
 use crate::model::work::{Action, Phase, Signal, Stretch};
@@ -65,6 +68,8 @@ pub struct Reasons<'a> {
     holds: Holds<'a>,
     /// A file or an artifact that this node has yet to fetch.
     missing: Option<String>,
+    /// For each owner that has been looked at, a secret that it lacks.
+    secrets: BTreeMap<PublicKey, Option<&'a Name>>,
 }
 
 impl<'a> Reasons<'a> {
@@ -77,6 +82,7 @@ impl<'a> Reasons<'a> {
             run,
             holds: Holds::new(run.run.id, run.live, run.facts, known, run.sight.node.runs()),
             missing,
+            secrets: BTreeMap::new(),
         }
     }
 
@@ -148,7 +154,7 @@ impl<'a> Reasons<'a> {
         let (live, node) = (self.run.live, self.run.node_of(index));
         let (owner, wave) = (live.owner(index), live.plan.root_of(index).wave);
         if live.states[index] != State::Pending {
-            return self.holds.of(index).map(|hold| self.hold(hold));
+            return self.holds.of(index).and_then(|hold| self.hold(hold, index));
         }
         let Some(key) = owner.key else {
             return Some(format!("waits for the node {node} to join the fleet"));
@@ -156,7 +162,11 @@ impl<'a> Reasons<'a> {
         if wave > live.released {
             return Some(format!("waits for wave {} to be released", wave + 1));
         }
-        let own = key == self.run.sight.known.me.key;
+        let known = self.run.sight.known;
+        if let Some(name) = *self.secrets.entry(key).or_insert_with(|| live.missing_secret(owner, known)) {
+            return self.hold(Hold::Secret(name.clone()), index);
+        }
+        let own = key == known.me.key;
         let what = if owner.accepted { "the retry" } else { "the run" };
         match (self.missing.as_ref().filter(|_| own), self.silence(key)) {
             (Some(missing), _) => Some(format!("waits for {missing} to arrive")),
@@ -168,14 +178,18 @@ impl<'a> Reasons<'a> {
         }
     }
 
-    fn hold(&self, hold: Hold) -> String {
-        match hold {
+    fn hold(&self, hold: Hold, index: usize) -> Option<String> {
+        let known = self.run.sight.known;
+        Some(match hold {
             Hold::Cancelling => "the run is being cancelled".to_owned(),
             Hold::Paused => "the run is paused".to_owned(),
             Hold::Aborted(reason) => format!("the rollout stopped because {reason}"),
             Hold::Inactive(kind, name) => format!("held, because the {kind} `{name}` is inactive"),
             Hold::Queued(run) => format!("queued behind run {run:.8} of the same workflow on this root"),
             Hold::Artifact(label) => format!("waits for the artifact `{label}` to arrive"),
+            Hold::Secret(name) => {
+                known.want_of_secret(&name, &known.members.get(&self.run.live.owner(index).key?)?.grant)
+            }
             Hold::ClockWrong => "its window stays shut, because the clock is wrong".to_owned(),
             Hold::Window(None) => "waits for a window that never opens".to_owned(),
             Hold::Window(Some(opens)) => {
@@ -185,7 +199,7 @@ impl<'a> Reasons<'a> {
                     opens.timestamp()
                 )
             }
-        }
+        })
     }
 
     /// How old the news of a node is, unless it is connected.

@@ -54,6 +54,12 @@ impl Judge<'_> {
             (Record::SetOrder(it), Audience::Orders(site)) => {
                 (known.sets.awaits(site, known.me.key, it.serial), 0)
             }
+            (Record::Secret(it), Audience::Orders(site)) => {
+                (known.secrets.holds(site, &it.name, &it.edition), BLOB_WEIGHT)
+            }
+            (Record::SecretKey(it), Audience::Orders(site)) => {
+                (known.secrets.holds(site, &it.name, &it.edition), 0)
+            }
             (Record::Presence(it), _) => {
                 (known.members.get(&known.me.key).is_some_and(|me| me.presence == *it), 0)
             }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use crate::engine::Node;
 use crate::engine::authority::Member;
 use crate::engine::scaleset::records::Duties;
+use crate::engine::secrets::Opened;
 use crate::model::definition::{Definition, Selector};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::Role;
@@ -45,6 +46,7 @@ pub struct Charter {
     pub sets: Duties,
     /// What this node's properties add to a job's environment.
     pub properties: Vec<(String, String)>,
+    pub secrets: Opened,
 }
 
 impl Node {
@@ -61,6 +63,7 @@ impl Node {
         }
         (charter.group, charter.may_found) = (self.site.group(&me.seat.site), self.may_found());
         charter.sets = self.set_duties();
+        charter.secrets = known.secrets.opened.clone();
         for namespace in [Namespace::Service, Namespace::Client] {
             for (name, _) in known.catalog.list(namespace, &scope) {
                 let Some((_, body)) = known.catalog.definition(namespace, name, &scope) else { continue };

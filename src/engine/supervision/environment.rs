@@ -50,8 +50,13 @@ pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, kn
     }
     env.extend(output_variables(index, live, facts, &me.site));
 
+    // Steps share a folder, so each may come across the others' secrets.
+    let secrets = live.recipe.secrets.iter();
+    let secrets = secrets.map(|name| known.secrets.opened.for_job(name, rule.job.secrets.contains(name)));
     Job {
         id,
+        secrets: secrets.collect(),
+        user: None,
         command: rule.job.words(),
         dir: rule.job.dir.clone(),
         env,

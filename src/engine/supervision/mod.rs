@@ -244,10 +244,11 @@ impl Node {
         let Some((live, facts)) = self.live(id.run) else { return };
         let mut job =
             environment::job(id, self.status(id.run, index).attempts, index, live, facts, &self.known);
-        job.env.extend(live.artifacts_at(index).map(|(content, label)| {
+        let artifacts = live.artifacts_at(index).map(|(content, label)| {
             let variable = format!("OUTSTATION_ARTIFACT_{}", env_word(label.name()));
             (variable, format!("{}/{content}", self.settings.artifact_folder))
-        }));
+        });
+        job.equip(live.rule(index).job.user.as_ref(), artifacts.collect());
         let fence = live.rule(index).job.lease.as_ref().and_then(|lease| self.site.claims.fence(lease, id));
         job.env.extend(fence.map(|fence| ("OUTSTATION_FENCE".to_owned(), fence.to_string())));
         let artifacts = live.artifacts_at(index).map(|(content, _)| content).collect();

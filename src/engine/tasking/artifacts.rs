@@ -1,4 +1,4 @@
-//! The artifacts that runs and schedules need.
+//! The artifacts and secrets that runs and schedules need.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,7 @@ use crate::engine::{Known, Node};
 use crate::model::artifact::Label;
 use crate::model::grant::Grant;
 use crate::model::id::Hash;
+use crate::model::name::Name;
 
 impl Live {
     /// Those of the assignment's step.
@@ -16,13 +17,23 @@ impl Live {
         self.rule(index).job.artifacts.iter().filter_map(|label| Some((*pins.get(label)?, label)))
     }
 
-    /// Those of the owner's assignments that are released and have not ended.
+    /// The owner's assignments that are released and have not ended.
+    fn open_for(&self, owner: &Ownership) -> impl Iterator<Item = usize> {
+        let indices = owner.assignments.iter().map(|index| *index as usize);
+        indices.filter(|it| !self.states[*it].is_final() && self.plan.root_of(*it).wave <= self.released)
+    }
+
     fn artifacts_for(&self, owner: &Ownership) -> BTreeMap<Hash, &Label> {
-        let any = !self.plan.header.pins.artifacts.is_empty();
-        let indices = owner.assignments.iter().take_while(|_| any).map(|index| *index as usize);
-        let open =
-            indices.filter(|it| !self.states[*it].is_final() && self.plan.root_of(*it).wave <= self.released);
-        open.flat_map(|index| self.artifacts_at(index)).collect()
+        if self.plan.header.pins.artifacts.is_empty() {
+            return BTreeMap::new();
+        }
+        self.open_for(owner).flat_map(|index| self.artifacts_at(index)).collect()
+    }
+
+    /// One that the owner needs and does not hold.
+    pub fn missing_secret(&self, owner: &Ownership, known: &Known) -> Option<&Name> {
+        let node = &known.members.get(&owner.key.filter(|_| !self.recipe.secrets.is_empty())?)?.grant;
+        self.open_for(owner).find_map(|index| known.missing_secret(&self.rule(index).job.secrets, node))
     }
 
     /// One that this node needs and does not hold.

@@ -28,6 +28,8 @@ pub enum Hold {
     Queued(RunId),
     /// It was lost after the run was accepted, or a later wave has brought the step.
     Artifact(Label),
+    /// Likewise, or it was deleted.
+    Secret(Name),
     ClockWrong,
     /// When it opens, if it ever does.
     Window(Option<WallTime>),
@@ -69,6 +71,13 @@ impl<'a> Holds<'a> {
             .or_else(|| self.by_overlap(index))
             .or_else(|| self.by_window(index))
             .or_else(|| self.by_artifact(index))
+            .or_else(|| self.by_secret(index))
+    }
+
+    fn by_secret(&self, index: usize) -> Option<Hold> {
+        let names = Some(&self.live.rule(index).job.secrets).filter(|names| !names.is_empty())?;
+        let node = &self.known.members.get(&self.live.owner(index).key?)?.grant;
+        self.known.missing_secret(names, node).cloned().map(Hold::Secret)
     }
 
     fn by_artifact(&self, index: usize) -> Option<Hold> {

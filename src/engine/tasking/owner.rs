@@ -193,9 +193,12 @@ impl Run {
         agenda.release_all();
     }
 
-    /// It holds every file and artifact, and all that its peer had to say about the run. From then on the run needs no link.
+    /// It holds every file, artifact and secret, and all that its peer had to say about the run. From then on the run needs no link.
     fn can_accept(&mut self, known: &Known) -> bool {
-        let stocked = self.live.as_ref().is_ok_and(|live| live.missing_artifact(known).is_none());
+        let stocked = self.live.as_ref().is_ok_and(|live| {
+            let secret = live.agenda.owner.and_then(|own| live.missing_secret(&live.owners[own], known));
+            secret.is_none() && live.missing_artifact(known).is_none()
+        });
         let (Ok(Live { agenda, .. }), Some(origin)) = (&mut self.live, &self.facts.origin) else {
             return false;
         };

@@ -1,6 +1,6 @@
 //! A run's pinned definitions, resolved: each step with its task's fields merged in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use super::run::Unready;
@@ -31,6 +31,8 @@ pub struct Recipe {
     pub steps: Vec<StepRule>,
     /// All steps share one working folder.
     pub files: Arc<[File]>,
+    /// Of all steps.
+    pub secrets: BTreeSet<Name>,
 }
 
 fn merge(task: &Task, step: Task) -> Task {
@@ -45,6 +47,8 @@ fn merge(task: &Task, step: Task) -> Task {
         files: [task.files.clone(), step.files].concat(),
         env: task.env.clone().into_iter().chain(step.env).collect(),
         lease: step.lease.or_else(|| task.lease.clone()),
+        secrets: [task.secrets.clone(), step.secrets].concat(),
+        user: step.user.or_else(|| task.user.clone()),
         dir: step.dir.or_else(|| task.dir.clone()),
         timeout: step.timeout.or(task.timeout),
         heartbeat: step.heartbeat.or(task.heartbeat),
@@ -115,7 +119,8 @@ impl Recipe {
             };
             file.executable = true;
         }
-        Ok(Self { kind, workflow, steps, files: files.into_values().collect() })
+        let secrets = steps.iter().flat_map(|step| &step.job.secrets).cloned().collect();
+        Ok(Self { kind, workflow, steps, files: files.into_values().collect(), secrets })
     }
 }
 

@@ -4,7 +4,7 @@ use super::connection::{Connection, Ticket};
 use super::job::Live;
 use super::{CALLERS_AT_ONCE, Server};
 use crate::model::job::JobId;
-use crate::runner::inside::{Call, REQUEST_BYTES, Reply, Request, check};
+use crate::runner::inside::{Call, REQUEST_BYTES, Reply, Request};
 use crate::runner::protocol::ToAgent;
 
 /// Fewer than there are callers, so that waiting for an agent never shuts out heartbeats.
@@ -88,10 +88,8 @@ impl Server {
         };
         match request.call {
             Call::Heartbeat => job.hear(),
-            Call::Ask(question) => match check(&question) {
-                Ok(()) => job.question = Some(question),
-                Err(refusal) => return Some(Err(refusal)),
-            },
+            Call::Ask(question) => return Some(job.ask(question).map(|()| String::new())),
+            Call::NotStarted(reason) => job.refuse(&reason),
             Call::Context => {
                 job.hear();
                 let job = job.id;

@@ -6,7 +6,6 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
-use std::path::PathBuf;
 
 use anyhow::bail;
 use rustix::fs::inotify;
@@ -42,7 +41,7 @@ impl Home {
         // Only for people to read, so a full disk must not stop the runner here.
         let _ = lock.set_len(0).and_then(|()| lock.write_all(format!("{pid}\n").as_bytes()));
 
-        let (bin, outputs) = (home.join("bin"), outputs(folder));
+        let (bin, outputs) = (folder.bin(), folder.outputs());
         for subfolder in [&bin, &outputs, &home.join("guards")] {
             fs::create_dir_all(subfolder)?;
             fs::read_dir(subfolder)?.flatten().for_each(|entry| super::outputs::remove(&entry.path()));
@@ -54,7 +53,7 @@ impl Home {
 
     /// The folder that holds `outstation`, as an entry of PATH, which has no way to escape a colon.
     pub fn bin(&self) -> OsString {
-        let path = self.folder.home().join("bin").into_os_string();
+        let path = self.folder.bin().into_os_string();
         if path.as_bytes().contains(&b':') {
             format!("/proc/{}/fd/{}", std::process::id(), self.bin.as_raw_fd()).into()
         } else {
@@ -98,9 +97,4 @@ impl Home {
     fn is_deleted(&self) -> bool {
         self.lock.metadata().is_ok_and(|lock| lock.nlink() == 0)
     }
-}
-
-/// The folder of the files that OUTSTATION_OUTPUT names.
-pub fn outputs(folder: &Folder) -> PathBuf {
-    folder.home().join("outputs")
 }

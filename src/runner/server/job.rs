@@ -1,5 +1,6 @@
 //! One job, from its first process until its last is dead.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::io::{PipeReader, PipeWriter};
 use std::os::fd::AsFd;
@@ -12,15 +13,17 @@ use uuid::Uuid;
 
 use super::launch::Launcher;
 use super::log::Log;
-use super::{home, outputs};
+use super::mask::Mask;
+use super::outputs;
 use crate::model::job::{Exit, Job, JobId, JobResult, Question};
+use crate::model::secret::variable;
 use crate::model::time::Period;
-use crate::runner::inside::TOKEN_VARIABLE;
+use crate::runner::inside::{TOKEN_VARIABLE, check};
 use crate::runner::mark::{self, Mark};
 use crate::runner::process::{Process, Status, with_descendants};
 use crate::runner::protocol::Settings;
 use crate::runner::system::since_boot;
-use crate::runner::{Folder, guard};
+use crate::runner::{Folder, guard, user};
 
 /// The most that a pipe holds, unless a privileged job enlarges it. Reading at the end stops there, since a
 /// process outside the job may have been handed the pipe.
@@ -34,10 +37,13 @@ pub struct Live {
     pub token: Uuid,
     pub started: Duration,
     pub pipe: PipeReader,
-    pub question: Option<Question>,
+    question: Option<Question>,
+    /// Why its user or its command could not be taken on.
+    refusal: Option<String>,
     /// Held so that the job's exit wakes the runner once, and not first for the pipe's end.
     _writing_end: PipeWriter,
     log: Log,
+    mask: Mask,
     outputs: PathBuf,
     last_heard: Duration,
     timeout: Option<Duration>,
@@ -57,6 +63,17 @@ enum Phase {
     Killing { complained: bool },
 }
 
+/// The job with its secrets in its environment.
+fn with_secrets(job: &Job) -> Result<Cow<'_, Job>, String> {
+    let mut whole = Cow::Borrowed(job);
+    for secret in job.secrets.iter().filter(|secret| secret.given) {
+        let missing = || format!("this node does not hold the secret `{}`", secret.name);
+        let value = secret.value.as_ref().ok_or_else(missing)?;
+        whole.to_mut().env.push((variable(&secret.name), value.reveal().to_owned()));
+    }
+    Ok(whole)
+}
+
 impl Live {
     pub fn start(
         job: &Job,
@@ -71,7 +88,9 @@ impl Live {
         let (pipe, writing_end) = std::io::pipe()
             .and_then(|ends| Ok(fcntl_setfl(&ends.0, OFlags::NONBLOCK).map(|()| ends)?))
             .map_err(|error| format!("cannot make a pipe for the job's output: {error}"))?;
-        let outputs = home::outputs(folder).join(job.id.to_string());
+        let outputs = folder.output(job.id);
+        let (mask, mut job) = (Mask::new(&job.secrets), with_secrets(job)?);
+        let user = job.user.is_some().then(|| user::arrange(job.to_mut(), folder)).transpose()?;
         let (mark_text, token_text) = (mark.to_string(), token.to_string());
         let (mut own, mut grace) = (
             vec![
@@ -81,6 +100,7 @@ impl Live {
             ],
             settings.grace,
         );
+        own.extend(user.as_ref().map(|orders| (user::VARIABLE, orders.as_ref())));
         let guarded = job.guard.as_deref().cloned().map(|guard| {
             // The guard keeps the grace itself, and then runs `stop`.
             grace = Period(settings.grace.0 + guard.stop_timeout.0 + GUARD_SLACK.0);
@@ -88,13 +108,13 @@ impl Live {
             let orders =
                 guard::Orders { guard, command: job.command.clone(), socket, parent, grace: settings.grace };
             let command = ["outstation", "guard"].map(str::to_owned).into();
-            serde_json::to_string(&orders).map(|orders| (orders, Job { command, ..job.clone() }))
+            serde_json::to_string(&orders).map(|orders| (orders, Job { command, ..Job::clone(&job) }))
         });
         let guarded = guarded.transpose().map_err(|error| format!("cannot guard it: {error}"))?;
         own.extend(guarded.as_ref().map(|(orders, _)| (guard::VARIABLE, orders.as_ref())));
         mark.pass_on();
         let main =
-            launcher.launch(guarded.as_ref().map_or(job, |(_, job)| job), &own, writing_end.as_fd())?;
+            launcher.launch(guarded.as_ref().map_or(&job, |(_, job)| job), &own, writing_end.as_fd())?;
         let started = since_boot();
         Ok(Self {
             id: job.id,
@@ -103,6 +123,8 @@ impl Live {
             started,
             pipe,
             question: None,
+            refusal: None,
+            mask,
             _writing_end: writing_end,
             log: Log::new(folder.log(job.id), settings.output_bytes),
             outputs,
@@ -125,11 +147,22 @@ impl Live {
         self.last_heard = since_boot();
     }
 
+    pub fn ask(&mut self, Question { message, approve_label, reject_label }: Question) -> Result<(), String> {
+        let [message, approve_label, reject_label] =
+            [message, approve_label, reject_label].map(|it| self.mask.text(&it));
+        let question = Question { message, approve_label, reject_label };
+        check(&question).map(|()| self.question = Some(question))
+    }
+
+    pub fn refuse(&mut self, reason: &str) {
+        self.refusal.get_or_insert_with(|| self.mask.text(reason));
+    }
+
     /// Reads once, so that no job can starve the others, and returns the count of bytes.
     pub fn read_output(&mut self, buffer: &mut [u8]) -> usize {
         let length = rustix::io::read(&self.pipe, &mut *buffer).unwrap_or(0);
         if length > 0 {
-            self.log.append(&buffer[..length]);
+            self.log.append(&self.mask.pass(&buffer[..length]));
             self.hear();
         }
         length
@@ -225,12 +258,14 @@ impl Live {
         }
         let signalled = !matches!(&self.phase, Phase::Terminating { told, .. } if told.is_empty());
         let exit = self.verdict.filter(|_| signalled).or(self.status).unwrap_or(Exit::Vanished);
+        let exit = self.refusal.filter(|_| exit == Exit::Code(1)).map_or(exit, Exit::NotStarted);
+        self.log.append(&self.mask.finish());
         let tail = self.log.finish();
         let tail = if exit == Exit::Code(0) { String::new() } else { tail };
         JobResult {
             id: self.id,
             exit,
-            outputs: outputs::collect(&self.outputs),
+            outputs: outputs::collect(&self.outputs, &self.mask),
             tail,
             question: self.question,
         }

@@ -17,6 +17,7 @@ use crate::model::time::Period;
 use crate::runner::Folder;
 use crate::runner::mark::{Mark, Serial};
 use crate::runner::protocol::Settings;
+use crate::runner::system::set_umask;
 
 const READ_BYTES: usize = 64 * 1024;
 /// Both ends of its pipe, and its log.
@@ -53,7 +54,7 @@ impl Jobs {
             results: BTreeMap::new(),
             unreported: Vec::new(),
             folder: home.folder.clone(),
-            settings: Settings { env: Vec::new(), output_bytes: 0, grace: Period(0) },
+            settings: Settings { env: Vec::new(), output_bytes: 0, grace: Period(0), umask: 0 },
             launcher: Launcher::new(home.folder.clone(), home.bin()),
             family: Family::new(runner)?,
             last_mark: Mark { runner, serial: 0 },
@@ -65,6 +66,7 @@ impl Jobs {
 
     pub fn configure(&mut self, settings: Settings) {
         self.launcher.share(&settings.env);
+        set_umask(settings.umask);
         self.settings = settings;
     }
 

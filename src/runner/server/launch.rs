@@ -13,6 +13,7 @@ use rustix::io::Errno;
 use rustix::process::Pid;
 
 use super::spawn::spawn;
+use crate::model::id::RunId;
 use crate::model::job::Job;
 use crate::runner::Folder;
 
@@ -44,7 +45,7 @@ impl Launcher {
     /// `own` is set on top of the job's environment. An error is a sentence for the user.
     pub fn launch(&self, job: &Job, own: &[(&str, &OsStr)], output: BorrowedFd<'_>) -> Result<Pid, String> {
         let name = job.command.first().ok_or("the command is empty")?;
-        let dir = self.working_folder(job)?;
+        let dir = working_folder(&self.folder, job.id.run, job.dir.as_deref())?;
 
         let mut variables: BTreeMap<&OsStr, &OsStr> =
             job.env.iter().map(|(name, value)| (name.as_ref(), value.as_ref())).collect();
@@ -59,12 +60,7 @@ impl Launcher {
         let environment: Vec<&CStr> =
             shared.map(|(_, entry)| entry).chain(&entries).map(AsRef::as_ref).collect();
 
-        let program = find_program(name, &path, &dir).ok_or_else(|| {
-            format!(
-                "cannot find the program `{name}` in PATH ({}); install it, or give its path",
-                given_path.display()
-            )
-        })?;
+        let program = find_program(name, &path, &dir)?;
         let arguments = job.command.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
         let arguments: Vec<&CStr> = arguments.iter().map(AsRef::as_ref).collect();
         let (c_program, c_dir) = (c_string(&program)?, c_string(&dir)?);
@@ -81,19 +77,20 @@ impl Launcher {
             }
         }
     }
+}
 
-    fn working_folder(&self, job: &Job) -> Result<PathBuf, String> {
-        if let Some(dir) = job.dir.as_ref().filter(|dir| dir.starts_with('/')) {
-            return Ok(dir.into());
-        }
-        let mut work = self.folder.work(job.id.run);
-        if !work.is_dir() {
-            fs::create_dir_all(&work)
-                .map_err(|error| format!("cannot create the working folder {}: {error}", work.display()))?;
-        }
-        work.extend(&job.dir);
-        Ok(work)
+pub fn working_folder(folder: &Folder, run: RunId, dir: Option<&str>) -> Result<PathBuf, String> {
+    if let Some(dir) = dir.filter(|dir| dir.starts_with('/')) {
+        return Ok(dir.into());
     }
+    let mut work = folder.work(run);
+    if !work.is_dir() {
+        folder
+            .create_work(run)
+            .map_err(|error| format!("cannot create the working folder {}: {error}", work.display()))?;
+    }
+    work.extend(dir);
+    Ok(work)
 }
 
 fn entry(name: &OsStr, value: &OsStr) -> Result<CString, String> {
@@ -109,17 +106,21 @@ fn c_string(text: impl AsRef<OsStr>) -> Result<CString, String> {
         .map_err(|_| "the command or its folder holds a NUL byte; remove it".into())
 }
 
-fn find_program(name: &str, path: &OsStr, dir: &Path) -> Option<PathBuf> {
+/// The first entry of `path` is the runner's own.
+pub fn find_program(name: &str, path: &OsStr, dir: &Path) -> Result<PathBuf, String> {
     if name.contains('/') {
-        return Some(name.into());
+        return Ok(name.into());
     }
-    std::env::split_paths(path)
-        .map(|entry| dir.join(entry).join(name))
-        .find(|candidate| access(candidate, Access::EXEC_OK).is_ok() && candidate.is_file())
+    let mut candidates = std::env::split_paths(path).map(|entry| dir.join(entry).join(name));
+    candidates.find(|it| access(it, Access::EXEC_OK).is_ok() && it.is_file()).ok_or_else(|| {
+        let path = path.to_string_lossy();
+        let given = path.split_once(':').map_or("", |(_, given)| given);
+        format!("cannot find the program `{name}` in PATH ({given}); install it, or give its path")
+    })
 }
 
 /// `posix_spawn` gives one error number, whichever of its steps failed.
-fn explain(error: &io::Error, name: &str, program: &Path, dir: &Path) -> String {
+pub fn explain(error: &io::Error, name: &str, program: &Path, dir: &Path) -> String {
     if let Err(error) = fs::metadata(dir.join(".")) {
         return format!("cannot enter the folder {}: {error}", dir.display());
     }

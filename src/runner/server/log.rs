@@ -1,12 +1,13 @@
 //! One job's output, kept within its cap.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use crate::model::limits::TAIL_BYTES;
+use crate::runner::folder::create_private;
 use crate::runner::protocol::AFTER_CUT_BYTES;
 
 pub struct Log {
@@ -25,7 +26,7 @@ impl Log {
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
-        if self.written_bytes == self.printed_bytes {
+        if self.written_bytes == self.printed_bytes && !bytes.is_empty() {
             let offset = self.written_bytes;
             let fitting = (self.cap_bytes - offset).min(bytes.len() as u64);
             if self.file().and_then(|file| file.write_all_at(&bytes[..fitting as usize], offset)).is_ok() {
@@ -73,10 +74,7 @@ impl Log {
     fn file(&mut self) -> io::Result<&File> {
         let file = match self.file.take() {
             Some(file) => file,
-            None => File::create(&self.path).or_else(|_| {
-                self.path.parent().map_or(Ok(()), fs::create_dir_all)?;
-                File::create(&self.path)
-            })?,
+            None => create_private(&self.path)?,
         };
         Ok(self.file.insert(file))
     }
@@ -107,7 +105,7 @@ mod tests {
             prop_assert!(tail.len() <= TAIL_BYTES && printed.ends_with(tail.trim_start_matches(char::REPLACEMENT_CHARACTER)));
             prop_assert!(tail.len() + 3 >= TAIL_BYTES.min(printed.len()));
 
-            let (kept, printed) = (fs::read(path).unwrap(), printed.as_bytes());
+            let (kept, printed) = (std::fs::read(path).unwrap(), printed.as_bytes());
             prop_assert!(kept.len() <= cap);
             if printed.len() <= cap {
                 prop_assert_eq!(kept, printed);

@@ -8,8 +8,9 @@ mod family;
 mod home;
 mod job;
 mod jobs;
-mod launch;
+pub(super) mod launch;
 mod log;
+mod mask;
 mod outputs;
 mod spawn;
 pub(super) mod wakers;
@@ -28,7 +29,7 @@ use self::home::Home;
 use self::jobs::Jobs;
 use self::wakers::{Signals, Timer};
 use super::mark::{Serial, new_runner_id};
-use super::system::since_boot;
+use super::system::{keep_files_private, since_boot};
 use super::{Folder, inside, socket};
 use crate::model::id::RunnerId;
 use crate::model::job::Exit;
@@ -84,7 +85,9 @@ impl Server {
         detach::stand_alone()?;
         let signals = Signals::catch()?;
         let id = new_runner_id()?;
-        let home = Home::claim(folder)?;
+        keep_files_private();
+        // A job that runs as another user finds its folders only by their real paths.
+        let home = Home::claim(&Folder::new(folder.data().canonicalize()?))?;
         let server = Self {
             id,
             jobs: Jobs::new(id, &home)?,

@@ -5,11 +5,13 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
+use super::mask::Mask;
 use crate::model::definition::Values;
 use crate::model::limits::OUTPUTS_BYTES;
+use crate::runner::remove_tree;
 
 /// Reads the file, if the job made one, and removes it.
-pub fn collect(path: &Path) -> Result<Values, String> {
+pub fn collect(path: &Path, mask: &Mask) -> Result<Values, String> {
     // Whatever the job put there, opening it must not block or lead elsewhere.
     let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path);
     if opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
@@ -23,12 +25,13 @@ pub fn collect(path: &Path) -> Result<Values, String> {
     file.take(OUTPUTS_BYTES as u64 + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| format!("cannot read OUTSTATION_OUTPUT: {error}"))?;
-    parse(&bytes)
+    // Masking must not shorten what was cut off into something that passes.
+    parse(&if bytes.len() > OUTPUTS_BYTES { bytes } else { mask.bytes(&bytes) })
 }
 
 pub fn remove(path: &Path) {
     // What stays is tried again when the next runner starts.
-    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir_all(path));
+    let _ = fs::remove_file(path).or_else(|_| remove_tree(path));
 }
 
 fn parse(bytes: &[u8]) -> Result<Values, String> {

@@ -72,3 +72,20 @@ async fn idle_and_oversized_connections_shut_out_no_job() {
     }
     node.printed(command(0, &["outstation", "heartbeat"])).await;
 }
+
+#[tokio::test]
+async fn a_token_speaks_for_its_own_job_and_only_while_that_runs() {
+    let mut node = Node::new().await;
+    let lend = "echo $OUTSTATION_JOB > mark; echo $OUTSTATION_JOB_TOKEN > token; echo $$ > pid";
+    node.spawn(shell(0, &format!("{lend}; {HOLD}")));
+    node.pids("pid", 1).await;
+    node.spawn(shell(1, "export OUTSTATION_JOB=$(cat mark); outstation ask Mine? && outstation context"));
+    let Some(ToAgent::Context { ticket, job }) = node.next().await else { panic!("expected a request") };
+    assert_eq!(job, id(1));
+    node.agent.sender.send(&[ToRunner::Context { ticket, reply: Ok(String::new()) }]);
+    assert_eq!(node.result().await.question.unwrap().message, "Mine?");
+    node.release();
+    assert_eq!(node.result().await, JobResult::bare(id(0), Exit::Code(0)));
+    let late = node.run(shell(2, "OUTSTATION_JOB_TOKEN=$(cat token) outstation heartbeat")).await;
+    assert!(late.tail.contains("no running job"), "{late:?}");
+}

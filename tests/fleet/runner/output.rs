@@ -1,5 +1,6 @@
 //! What a job prints, and the values that it leaves.
 
+use outstation::model::job::JobSecret;
 use outstation::model::limits::TAIL_BYTES;
 
 use super::*;
@@ -79,4 +80,19 @@ async fn outputs_are_read_and_removed() {
         assert!(result.outputs.unwrap_err().contains(cause), "{making}");
     }
     assert_eq!(fs::read_dir(node.data.join("runner/outputs")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn output_that_may_begin_a_secret_is_neither_silence_nor_lost() {
+    let mut node = Node::new().await;
+    let secret = |value: Option<String>| JobSecret {
+        name: "pw".parse().unwrap(),
+        value: value.map(|value| value.try_into().unwrap()),
+        given: true,
+    };
+    let job = shell(0, "for i in $(seq 15); do printf .; sleep 0.1; done");
+    let job = Job { secrets: vec![secret(Some(".".repeat(20)))], heartbeat: Some(Period::seconds(1)), ..job };
+    assert_eq!(node.printed(job).await, ".".repeat(15));
+    let refused = node.run(Job { secrets: vec![secret(None)], ..shell(1, "true") }).await;
+    assert_eq!(refused.exit, Exit::NotStarted("this node does not hold the secret `pw`".into()));
 }

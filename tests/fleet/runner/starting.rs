@@ -102,4 +102,7 @@ async fn outstation_is_on_the_path_whatever_happens_to_the_binary() {
     fs::write(&renamed, "another version").unwrap();
     node.printed(command(0, &["outstation", "heartbeat"])).await;
     node.printed(shell(1, "outstation heartbeat")).await;
+    let mut job = shell(2, "outstation heartbeat");
+    job.equip(crate::confinement::can_change_user().then(|| "nobody".parse().unwrap()).as_ref(), Vec::new());
+    node.printed(job).await;
 }

@@ -168,7 +168,7 @@ impl Member<'_> {
         }
     }
 
-    /// With its own version of the model, and every artifact.
+    /// With its own version of the model, and every artifact and secret.
     pub async fn outfit(&self, instance: &Instance) -> Outfit {
         let look = || {
             let (set, models) = (self.keeper.set()?, self.keeper.models.borrow());

@@ -60,7 +60,7 @@ pub struct Outfit {
     /// Its `run` is the folder of the model's files.
     pub stage: Stage,
     pub variables: Vec<(String, String)>,
-    /// Every artifact is here.
+    /// Every artifact and secret is here.
     pub is_whole: bool,
 }
 
@@ -118,7 +118,8 @@ impl Keeper<'_> {
         }
     }
 
-    /// Takes in the definition, drops what nothing uses, and looks for the artifacts. It fails if one is missing.
+    /// Takes in the definition, drops what nothing uses, and looks for the artifacts. It fails if one of them, or a
+    /// secret, is missing.
     async fn gather(&self, models: &mut Models) -> anyhow::Result<()> {
         let (mut current, mut outcome) = (None, Ok(()));
         if let Some(declared) = self.declared() {
@@ -177,6 +178,7 @@ impl Keeper<'_> {
             }
         }
         outcome
+            .and_then(|()| models.versions.values().try_for_each(|it| self.post.check_secrets(&it.model.job)))
     }
 
     /// `None` if this node lacks that version of the model, or has no metadata endpoint yet.
@@ -211,7 +213,8 @@ impl Keeper<'_> {
         let params = kept.model.params.iter().chain(&instance.own.params);
         let params = params.map(|(name, value)| (format!("PARAM_{}", env_word(name)), value.clone()));
         Some(Outfit {
-            is_whole: artifacts.iter().all(Option::is_some),
+            is_whole: artifacts.iter().all(Option::is_some)
+                && self.post.check_secrets(&kept.model.job).is_ok(),
             stage: stage(&kept.model.job, self.folder(&version), artifacts.into_iter().flatten().collect()),
             variables: own.map(|(name, value)| (name.to_owned(), value)).chain(params).collect(),
             kept,

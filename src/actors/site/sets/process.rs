@@ -163,15 +163,17 @@ impl Process<'_> {
         post.on_disk(move || {
             jobs.rotate_logs(job);
             kept.model.job.files.iter().try_for_each(|file| {
-                let [from, to] = [model, job.run].map(|run| jobs.work(run).join(file.path.as_str()));
+                let from = jobs.work(model).join(file.path.as_str());
                 let copy = || {
-                    if fs::metadata(&to)
+                    let Some(to) = jobs.place(job.run, &file.path)? else { return Ok(()) };
+                    if fs::symlink_metadata(&to)
                         .is_ok_and(|there| fs::metadata(&from).is_ok_and(|it| it.len() == there.len()))
                     {
                         return Ok(());
                     }
-                    fs::create_dir_all(to.parent().unwrap_or(&to))?;
-                    fs::copy(&from, &to).map(drop)
+                    let draft = tempfile::NamedTempFile::new_in(to.parent().unwrap_or(&to))?.into_temp_path();
+                    fs::copy(&from, &draft)?;
+                    anyhow::Ok(draft.persist(to)?)
                 };
                 copy().with_context(|| format!("cannot copy `{}` to its folder", file.path.as_str()))
             })
