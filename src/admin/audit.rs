@@ -1,5 +1,6 @@
 //! Which commands leave an act, what it says, and the pages of `audit`.
 
+use super::conceal::shows_act;
 use super::messages::{self as m, Reply, Request, Work};
 use super::rights::Caller;
 use super::sites::{About, Scopes, scopes_of_run};
@@ -167,7 +168,7 @@ impl Draft {
     }
 }
 
-pub fn page(known: &Known, query: &m::Audit) -> views::AuditPage {
+pub fn page(known: &Known, caller: &Caller, query: &m::Audit) -> views::AuditPage {
     let seat = |cursor: &Cursor| known.members.seat(&cursor.author);
     let found = known.audit.latest(ACTS_READ, |cursor| {
         query.before.is_none_or(|before| *cursor < before)
@@ -190,7 +191,8 @@ pub fn page(known: &Known, query: &m::Audit) -> views::AuditPage {
             run,
             failure,
         };
-        let wanted = query.user.as_ref().is_none_or(|user| act.user.as_ref() == Some(user))
+        let wanted = shows_act(known, caller, &act)
+            && query.user.as_ref().is_none_or(|user| act.user.as_ref() == Some(user))
             && query.site.as_ref().is_none_or(|site| act.sites.contains(site) || seat.site == *site)
             && query
                 .action

@@ -1,12 +1,14 @@
 //! Takes out of an answer all that is not of the caller's sites.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::messages::{Answer, Reply};
 use super::rights::Caller;
 use super::sites::{scope_of, scopes_of_run, sees, sees_run};
 use super::views::{self, State};
-use crate::engine::{Node, Refusal};
+use crate::engine::{Known, Node, Refusal};
 use crate::model::definition::Kind;
 use crate::model::id::RunId;
 use crate::model::name::Name;
@@ -16,20 +18,20 @@ use crate::model::user::User;
 struct Veil<'a> {
     node: &'a Node,
     user: &'a User,
+    /// The sites at which a hub stands.
+    with_hubs: BTreeSet<&'a Name>,
 }
 
 pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
     let Some(user) = caller.confined(node.known()) else { return answer };
     let mut reply = answer.map_err(Refusal::discreet)?;
-    let veil = Veil { node, user };
+    let hubs = node.known().members.iter().map(|it| &it.grant.seat).filter(|seat| seat.is_hub());
+    let veil = Veil { node, user, with_hubs: hubs.map(|seat| &seat.site).collect() };
     match &mut reply {
         Reply::Status(status) => veil.status(status),
         Reply::Nodes(nodes) => nodes.retain(|it| veil.shows_node(&it.name)),
         Reply::Sync(synced) => synced.peers.retain(|peer| veil.shows_node(peer)),
         Reply::Users(users) => users.retain_mut(|it| veil.user(it)),
-        Reply::Audit(page) => {
-            page.acts.retain(|act| !act.sites.is_empty() && act.sites.iter().all(|it| veil.shows_site(it)))
-        }
         Reply::Get(definitions) => definitions.retain_mut(|it| veil.definition(it)),
         Reply::Artifacts(artifacts) => {
             artifacts.retain(|it| it.site.iter().all(|site| veil.shows_site(site)))
@@ -52,10 +54,16 @@ pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
         }),
         Reply::Jobs(jobs) => jobs.jobs.retain(|job| veil.shows_node(&job.node)),
         Reply::Approvals(approvals) => approvals.retain(|it| veil.shows_node(&it.node)),
-        // The others are about one thing, which `admit` has found to be the caller's.
+        // The others are about one thing, which `admit` has found to be the caller's, or are a page of `audit`.
         _ => {}
     }
     Ok(reply)
+}
+
+/// Asked as a page of `audit` is made, since where a page ends would tell of the acts that were taken out of it.
+pub(super) fn shows_act(known: &Known, caller: &Caller, act: &views::Act) -> bool {
+    let is_within = |user: &User| !act.sites.is_empty() && act.sites.iter().all(|it| user.sites.contains(it));
+    caller.confined(known).is_none_or(is_within)
 }
 
 impl Veil<'_> {
@@ -71,6 +79,7 @@ impl Veil<'_> {
     fn shows_run(&self, run: RunId) -> bool {
         match self.node.run_summary(run).map(|summary| summary.home) {
             Some(Audience::Orders(site)) if !self.shows_site(&site) => false,
+            Some(Audience::Orders(site)) if !self.with_hubs.contains(&site) => true,
             _ => sees_run(self.node, self.user, run),
         }
     }

@@ -101,13 +101,13 @@ pub fn jobs_of(node: &mut Node, id: &str) -> Answer<views::Jobs> {
 
 /// For a message that `admit` has let in. The reply must not be sent before the node's next batch is durable.
 pub fn respond(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Request) -> Answer<Response> {
-    node.act_for(caller.user().cloned(), |node| carry_out(node, contacts, request))
+    node.act_for(caller.user().cloned(), |node| carry_out(node, contacts, caller, request))
 }
 
-fn carry_out(node: &mut Node, contacts: &Contacts, request: Request) -> Answer<Response> {
+fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Request) -> Answer<Response> {
     let reply = match request {
         Request::Users(_) => m::Users::reply(Sight::new(node, contacts).users()),
-        Request::Audit(query) => m::Audit::reply(super::audit::page(node.known(), &query)),
+        Request::Audit(query) => m::Audit::reply(super::audit::page(node.known(), caller, &query)),
         Request::Status(_) => m::Status::reply(Sight::new(node, contacts).status()),
         Request::Nodes(_) => m::Nodes::reply(Sight::new(node, contacts).nodes()),
         Request::TrustClock(_) => {

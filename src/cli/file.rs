@@ -51,6 +51,21 @@ fn choose<'a>(manifest: &'a Manifest, wanted: Option<&Name>) -> Outcome<&'a Docu
     Err(Failure::Usage(refusal))
 }
 
+/// A file's node has no users, so the run would wait for ever.
+fn check_needs_no_user(work: &Document) -> Outcome {
+    let steps = if let Definition::Workflow(workflow) = &work.definition { &workflow.steps[..] } else { &[] };
+    match steps.iter().find(|step| step.approval.as_ref().is_some_and(|approval| approval.second_person)) {
+        Some(step) => Err(Failure::Usage(
+            Refusal::new(format!(
+                "the step `{}` needs a second person, and a file runs with no users",
+                step.name
+            ))
+            .hint("apply it in a fleet, or remove `second_person`"),
+        )),
+        None => Ok(()),
+    }
+}
+
 fn check_runs_here(manifest: &Manifest, here: &Name) -> Outcome {
     let fault = |(document, Document { name, definition, .. }): (usize, &Document)| {
         let Definition::Target(target) = definition else { return None };
@@ -99,6 +114,7 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
     check_runs_here(&manifest, &here)?;
     let chosen = choose(&manifest, arguments.workflow.as_ref())?;
     if !arguments.plan {
+        check_needs_no_user(chosen)?;
         jobs_of(&manifest, chosen).into_iter().flat_map(|job| &job.secrets).try_for_each(check_lent)?;
     }
     let start = start_for(&manifest, chosen, arguments);

@@ -85,8 +85,28 @@ fn a_credential_works_only_whole_and_only_in_its_own_fleet() {
     hub.run("user add bo --role admin --out ana.json").fails(2, "cannot write ana.json");
     assert_eq!(hub.column("user list", "name"), ["ana", "root"]);
     hub.run("status --credential ana.json --data hub").fails(2, "both a data folder and a remote node");
+}
 
-    let dead = Relay::start(hub.address.unwrap());
-    dead.cut();
-    ana.run(&format!("wait 0 --timeout 200ms --remote {}", dead.addr())).fails(4, "no node answered");
+#[test]
+fn the_client_falls_back_to_tcp_and_says_when_nothing_answers() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let (ana, link) = (hub.user("ana", "--role viewer", &hub), Relay::start(hub.address.unwrap()));
+    link.block_udp(true);
+    assert_eq!(ana.column(&format!("nodes --remote {}", link.addr()), "name"), ["hub"]);
+    link.cut();
+    ana.run(&format!("wait 0 --timeout 200ms --remote {}", link.addr())).fails(4, "no node answered");
+}
+
+#[test]
+fn a_wait_outlasts_a_restart_of_the_node() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.hub();
+    hub.apply(&format!("{{kind: task, name: t, run: {HOLD}}}"));
+    let mut running = hub.user("ana", "--role operator", &hub).spawn("run t");
+    running.await_output("running");
+    hub.kill();
+    hub.start();
+    sandbox.release();
+    assert_holds(running.finish().exits(0).out, "of t completed");
 }

@@ -127,6 +127,7 @@ fn an_approval_takes_only_its_roles_and_can_need_a_second_person() {
         starter.run(&approve).fails(1, "ana started the run");
     }
     edge.run(&approve).fails(1, "a second person must approve");
+    hub.run("run ./applied.yaml").fails(2, "a file runs with no users");
     bo.ok(&approve);
     assert_eq!(hub.wait(&run), "completed");
     assert_eq!(hub.assignment(&run, "confirm")["reason"], "approved by bo at hub");

@@ -1,6 +1,13 @@
 //! Text from users and jobs stays text, and a file stays in its folder.
 
-use crate::harness::{Running, Sandbox, assert_holds};
+use std::os::unix::net::UnixStream;
+
+use outstation::model::definition::Definition;
+use outstation::model::id::Hash;
+use outstation::runner::framing::{self, Decoder};
+use serde_json::{Value, json};
+
+use crate::harness::{Running, Sandbox, assert_holds, eventually};
 
 /// A title, a cleared screen, hidden text, a carriage return, a one-byte CSI, a right-to-left override and a new line.
 const NASTY: &str = r"\e]0;x\a\e[2J\e[8m\r\x9b\u202e\nforged";
@@ -64,4 +71,36 @@ steps:
     hub.apply("{kind: task, name: 'a; b', run: 'true'}");
     sandbox.write("clash.yaml", "{kind: workflow, name: 'a; b', steps: [{name: s, run: 'true'}]}");
     assert_holds(hub.run("apply clash.yaml").exits(2).err, "task 'a; b'`");
+}
+
+#[test]
+fn the_agents_log_keeps_each_event_on_one_line() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    hub.apply(&format!(r#"{{kind: service, name: s, command: ["/missing{NASTY}"]}}"#));
+    eventually("the failure is logged", || hub.log().contains("forged"));
+    assert_harmless("the log", &hub.log());
+    assert_harmless("status", &hub.ok("status"));
+    assert_harmless("service show", &hub.ok("service show s"));
+}
+
+#[test]
+fn a_definition_whose_file_would_leave_its_folder_is_not_read() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    for (path, sound) in [("a/b", true), ("../b", false), ("a/../../b", false), ("/b", false), (".", false)] {
+        let file = json!({"path": path, "content": Hash::of(b""), "executable": false});
+        let definition = json!({"task": {"command": ["true"], "files": [file]}});
+        // As it would come from a peer, and from a client.
+        assert_eq!(Definition::from_bytes(definition.to_string().as_bytes()).is_ok(), sound, "{path}");
+        let document = json!({"name": "t", "definition": definition, "active": null, "active_steps": {}});
+        let socket = UnixStream::connect(hub.data.join("agent.sock")).unwrap();
+        framing::write(
+            &socket,
+            &json!({"Apply": {"documents": [document], "files": [""], "dry_run": false}}),
+        )
+        .unwrap();
+        let answer: Value = Decoder::new(1 << 16).read(&socket).unwrap().unwrap();
+        assert_eq!(answer.get("Ok").is_some(), sound, "{path}: {answer}");
+    }
 }

@@ -2,6 +2,8 @@ use outstation::engine::alarm::AlarmKind;
 use outstation::engine::tasking::{RunState, State};
 use outstation::model::grant::Role;
 use outstation::model::id::RunId;
+use outstation::model::limits::ACTS_PER_NODE;
+use outstation::model::user::Act;
 
 use super::{fleet, shops};
 use crate::disk::spans;
@@ -225,4 +227,27 @@ fn at_its_quota_a_node_refuses_new_runs_and_says_so() {
     fleet.at("a", |edge| edge.handle_journal_size(0));
     fleet.run("a", "t", &[]);
     assert_eq!((fleet.launches.len(), fleet.alarms("a")), (1, vec![]));
+}
+
+#[test]
+fn a_nodes_latest_acts_stay_and_the_rest_go() {
+    let mut fleet = pruning(fleet(WORK));
+    let written = 2 * ACTS_PER_NODE + 100;
+    fleet.at("a", |node| {
+        for number in 0..written {
+            let (action, subject, sites) = ("run".to_owned(), number.to_string(), Vec::new());
+            node.handle_act(Act { serial: 0, by: None, action, subject, run: None, sites, failure: None });
+        }
+    });
+    fleet.pass("5h");
+    for node in ["a", "hub"] {
+        assert!(records(&mut fleet, node) < ACTS_PER_NODE + 1000);
+        let known = fleet.node(node).known();
+        let kept = known.audit.latest(written, |_| true);
+        assert_eq!(kept.len(), ACTS_PER_NODE);
+        assert_eq!(
+            kept[ACTS_PER_NODE - 1].read(known).unwrap().subject,
+            (written - ACTS_PER_NODE).to_string()
+        );
+    }
 }
