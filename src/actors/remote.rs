@@ -29,6 +29,8 @@ const PART_BYTES: usize = 64 * 1024;
 const LEVEL: i32 = 1;
 /// After a connection that came to nothing.
 const REDIAL_PAUSE: Duration = Duration::from_millis(250);
+/// For the goodbye to leave. Each command would wait out the rest of a close.
+const GOODBYE_TIME: Duration = Duration::from_millis(10);
 
 /// Until either the link or the socket ends.
 async fn carry(
@@ -184,7 +186,7 @@ impl Visit {
                 }
                 Err(unvisited) => drop(tell.send(Err(unvisited))),
             }
-            endpoint.close().await;
+            let _ = tokio::time::timeout(GOODBYE_TIME, endpoint.close()).await;
         };
         let thread = std::thread::Builder::new().name("tunnel".to_owned()).spawn(move || {
             runtime.block_on(work);

@@ -80,7 +80,7 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
             Work::Script(..) => (admin, About::Starting(start)),
         },
         R::Switch(m::Switch { kind, name, .. }) => (operator, About::Changing(*kind, name)),
-        R::OrderSet(m::OrderSet { set, .. }) => (operator, About::Changing(Kind::Scaleset, set)),
+        R::OrderSet(order) => (operator, About::Ordering(order)),
         R::Sync(m::Sync { peer, .. }) => (operator, peer.as_ref().map_or(About::Nothing, About::Peer)),
         R::Lease(_) | R::MoveService(_) => (operator, About::ThisNode),
         R::Upload(_) | R::ExportBundle(_) | R::ImportBundle(_) => (operator, About::ThisNode),

@@ -12,6 +12,7 @@ use crate::model::grant::Scope;
 use crate::model::id::{PublicKey, RunId};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
+use crate::model::scaleset::SetOrder;
 use crate::model::user::User;
 
 pub enum About<'a> {
@@ -30,6 +31,7 @@ pub enum About<'a> {
     Peer(&'a Name),
     Starting(&'a m::Start),
     Steering(&'a m::Steer),
+    Ordering(&'a m::OrderSet),
 }
 
 pub type Scopes = BTreeSet<Scope>;
@@ -116,6 +118,24 @@ fn scopes_of_sites(known: &Known, sites: &BTreeSet<Name>) -> Scopes {
         .collect()
 }
 
+fn check_sees_artifact(known: &Known, user: &User, label: &Label) -> Answer<()> {
+    let own = known.me.seat.scope();
+    let is_seen = |scope: &Scope| *scope == Scope::Fleet || user.reaches(scope);
+    // At a hub, `latest` stands only for what a hub has pushed.
+    let fits = |other: &Label| {
+        other == label || (label.is_latest() && own == Scope::Fleet && other.name() == label.name())
+    };
+    match known.labelled(&own).any(|(other, _, scope)| fits(&other) && is_seen(scope)) {
+        true => Ok(()),
+        false => Err(Refusal::unknown(
+            "artifact",
+            label.whole().as_str(),
+            [],
+            "`outstation artifact list` shows them",
+        )),
+    }
+}
+
 fn find_seen(node: &mut Node, user: &User, id: &str, wanted: Wanted) -> Answer<Found> {
     let found = find(node, id, wanted)?;
     let seen = scopes_of_run(node, found).iter().any(|scope| user.reaches(scope));
@@ -138,15 +158,11 @@ impl About<'_> {
                 check_sees(node, user, kind, name)?;
                 all_within(scopes_of_change(node, kind, name))
             }
-            // That stands for what a hub has pushed.
-            Self::Artifact(label) if label.is_latest() && node.known().me.seat.is_hub() => Ok(()),
-            Self::Artifact(label) => {
-                let own = node.known().me.seat.scope();
-                let listed = node.known().labelled(&own).find(|(other, ..)| other == label);
-                match listed.is_some_and(|(.., scope)| *scope == Scope::Fleet || user.reaches(scope)) {
-                    true => Ok(()),
-                    false => Err(node.known().unknown(Kind::Artifact, label.whole())),
-                }
+            Self::Artifact(label) => check_sees_artifact(node.known(), user, label),
+            Self::Ordering(m::OrderSet { set, order }) => {
+                Self::Changing(Kind::Scaleset, set).check(node, user)?;
+                let SetOrder::Add { own, .. } = order else { return Ok(()) };
+                own.image.iter().try_for_each(|label| check_sees_artifact(node.known(), user, label))
             }
             Self::SeeingRun(id) => find_seen(node, user, id, Wanted::Run)
                 .or_else(|refusal| find_seen(node, user, id, Wanted::Assignment).or(Err(refusal)))
@@ -167,10 +183,14 @@ impl About<'_> {
             Self::Starting(m::Start { work, targets, group, .. }) => {
                 targets.iter().try_for_each(|target| check_sees(node, user, Kind::Target, target))?;
                 group.iter().try_for_each(|group| check_sees(node, user, Kind::Group, group))?;
-                if let Work::Named(name) = work {
-                    check_sees(node, user, Kind::Workflow, name)
-                } else {
-                    Ok(())
+                match work {
+                    Work::Named(name) => check_sees(node, user, Kind::Workflow, name),
+                    Work::Script(document, _) => {
+                        let Definition::Task(task) = &document.definition else { return Ok(()) };
+                        task.artifacts
+                            .iter()
+                            .try_for_each(|label| check_sees_artifact(node.known(), user, label))
+                    }
                 }
             }
             Self::Steering(steer) => {
@@ -184,6 +204,7 @@ impl About<'_> {
     pub fn touches(&self, node: &mut Node) -> (Option<Found>, Scopes) {
         match *self {
             Self::Changing(kind, name) => (None, scopes_of_change(node, kind, name)),
+            Self::Ordering(order) => (None, scopes_of_change(node, Kind::Scaleset, &order.set)),
             Self::Sites(sites) => (None, scopes_of_sites(node.known(), sites)),
             Self::Steering(steer) => match find(node, &steer.id, steer.control.into()) {
                 Ok(found) => (Some(found), scopes_of_run(node, found)),

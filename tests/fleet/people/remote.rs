@@ -1,6 +1,16 @@
 //! The client with a credential and no data folder.
 
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+
+use ed25519_dalek::SigningKey;
+use outstation::actors::remote::{Unvisited, Visit};
+use outstation::admin::messages::AddUser;
+use outstation::model::codec::decode;
+use outstation::model::id::PublicKey;
+use outstation::model::limits::CONNECTIONS_PER_USER;
+use outstation::model::name::Name;
+use outstation::model::user::{Person, UserRole};
 
 use super::{asking, fleet};
 use crate::harness::{HOLD, Sandbox, assert_holds, noise};
@@ -109,4 +119,42 @@ fn a_wait_outlasts_a_restart_of_the_node() {
     hub.start();
     sandbox.release();
     assert_holds(running.finish().exits(0).out, "of t completed");
+}
+
+#[test]
+fn one_connection_too_many_ends_the_users_oldest() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    hub.apply(&asking(""));
+    let ana = hub.user("ana", "--role operator", &hub);
+    let mut oldest = ana.spawn("run w");
+    oldest.await_output("awaiting_approval");
+    let line = format!("wait {}", hub.column("runs", "id")[0]);
+    let mut others: Vec<_> = (0..CONNECTIONS_PER_USER).map(|_| ana.spawn(&line)).collect();
+    oldest.finish().fails(1, "this was the oldest");
+    hub.ok(&format!("approve {}", hub.column("approvals", "assignment")[0]));
+    others.iter_mut().for_each(|other| drop(other.finish().exits(0)));
+}
+
+#[test]
+fn each_end_checks_the_others_key_and_chain() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let [key, other] = [1, 2].map(|byte| SigningKey::from_bytes(&[byte; 32]));
+    let person = Person { key: PublicKey::of(&key), name: Name::fixed("ana"), role: UserRole::Admin };
+    let issued = hub.client().unwrap().ask(AddUser { person, sites: Vec::new() }, None).unwrap();
+    let (credential, addresses) =
+        (decode(&issued.grant).unwrap(), vec![(None, hub.address.unwrap().to_string())]);
+    let visit = Visit { fleet: issued.fleet, key, credential, addresses };
+    let refusal = |visit: Visit| match visit.open(Duration::from_secs(30)).unwrap() {
+        Ok(_) => String::new(),
+        Err(Unvisited::Refused(refusal)) => refusal.message,
+        Err(Unvisited::Silence(problem)) => panic!("{problem:?}"),
+    };
+    assert_holds(
+        refusal(Visit { fleet: PublicKey::of(&other), ..visit.clone() }),
+        "not of the credential's fleet",
+    );
+    assert_holds(refusal(Visit { key: other, ..visit.clone() }), "not one of this node's fleet");
+    assert_eq!(refusal(visit), "");
 }

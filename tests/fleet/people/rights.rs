@@ -54,12 +54,16 @@ fn a_user_of_one_site_neither_sees_nor_commands_another_at_a_hub() {
 ---
 {{kind: schedule, name: southern, cron: 0 0 1 1 *, workflow: say, target: south-till}}
 ---
+{{kind: scaleset, name: north-pool, site: north, mode: flexible, capacity: 0, instance: {{run: sleep 600}}}}
+---
 {{kind: service, name: south-share, site: south, run: sleep 600}}
 ---
 {{kind: scaleset, name: south-pool, site: south, capacity: 0, instance: {{run: sleep 600}}}}",
         asking("")
     ));
     south.apply("{kind: task, name: south-only, run: 'true'}");
+    south.ok("artifact push south-image:1 applied.yaml");
+    hub.ok("artifact push image:1 applied.yaml");
     south.sync();
     hub.user("south-manager", "--role viewer --site south", &hub);
     let ana = hub.user("ana", "--role admin --site north --site head-office", &hub);
@@ -73,8 +77,17 @@ fn a_user_of_one_site_neither_sees_nor_commands_another_at_a_hub() {
     let kinds =
         ["target", "group", "task", "schedule", "service", "scaleset"].map(|kind| format!("get {kind}"));
     let of_runs = [format!("show {shared}"), format!("why {shared}"), format!("logs {said}")];
-    let lists =
-        ["status", "nodes", "approvals", "audit", "user list", "service list", "scaleset list", "sync"];
+    let lists = [
+        "status",
+        "nodes",
+        "approvals",
+        "audit",
+        "user list",
+        "service list",
+        "scaleset list",
+        "artifact list",
+        "sync",
+    ];
     for line in kinds.iter().chain(&of_runs).map(String::as_str).chain(lists) {
         assert_holds(hub.json(line), "south");
         let seen = ana.json(line).to_string();
@@ -90,7 +103,12 @@ fn a_user_of_one_site_neither_sees_nor_commands_another_at_a_hub() {
         "run say --target south-till",
         "run south-only --target north",
     ];
-    for line in unknown.into_iter().chain(["disable service south-share", "scaleset scale south-pool 1"]) {
+    for line in unknown.into_iter().chain([
+        "disable service south-share",
+        "scaleset scale south-pool 1",
+        "artifact get south-image:1 f",
+        "scaleset add north-pool --image south-image:1",
+    ]) {
         ana.run(line).fails(1, "there is no");
     }
     for line in [format!("logs {theirs}"), format!("show {at_hub}"), format!("approve {their_question}")] {
@@ -108,6 +126,7 @@ fn a_user_of_one_site_neither_sees_nor_commands_another_at_a_hub() {
     let own = ana.submit("say --group tills");
     assert_eq!(hub.assignments(&own).len(), 1);
     assert_eq!(ana.wait(&own), "completed");
+    ana.ok("artifact get image:latest f");
     ana.ok("disable target north-till");
     assert_eq!(ana.column("audit", "action"), ["approve", "run", "disable"]);
     sandbox.user("ana", &north).apply("{kind: task, name: local, run: 'true'}");
