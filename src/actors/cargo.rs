@@ -12,6 +12,7 @@ use crate::admin::messages::{self as m, CARGO_BYTES, Content, Message, Reply, Re
 use crate::admin::{jobs_of, views};
 use crate::engine::{Node, Refusal};
 use crate::model::frame::Item;
+use crate::model::id::Proof;
 
 /// One client's files.
 #[derive(Default)]
@@ -67,7 +68,8 @@ impl Hold {
     ) -> anyhow::Result<views::Artifact> {
         let (content, bytes) = shared.depot.ingest(self.take_upload(shared)?).context("cannot store it")?;
         let pushed = label.clone();
-        shared.blocking_call(move |node| node.handle_push(&pushed, content, bytes))??;
+        let proof = Proof::of(&shared.depot.list(&content).context("it was not kept; push it again")?);
+        shared.blocking_call(move |node| node.handle_push(&pushed, proof, bytes))??;
         // The same content may have been on its way out as it came.
         shared.or_lost(content, shared.depot.open(&content)).context("it was not kept; push it again")?;
         Ok(views::Artifact::new(&label, content, bytes, true, shared.identity.grant.seat.scope().site()))

@@ -119,7 +119,11 @@ impl Dialer {
 
     /// Hands the connection to the switchboard, if it leads to a member of the fleet.
     async fn greet(&self, connection: &Connection) -> bool {
-        match greeting::as_dialer(connection.clone(), &self.office.shared.identity).await {
+        let shared = &self.office.shared;
+        match greeting::as_dialer(connection.clone(), &shared.identity)
+            .await
+            .and_then(|it| it.unless_revoked(shared))
+        {
             Ok(greeted) => {
                 self.complaint.take();
                 self.peer.replace(Some(greeted.grant.seat.name.clone()));

@@ -89,6 +89,14 @@ pub async fn as_dialer(connection: Connection, identity: &Identity) -> anyhow::R
     open(connection, identity, false).await
 }
 
+impl Greeted {
+    /// For a dialer, which learns only from the answer whom it has reached.
+    pub(super) fn unless_revoked(self, shared: &Shared) -> anyhow::Result<Self> {
+        shared.check_standing(&self.grant).inspect_err(|error| self.connection.close(&error.to_string()))?;
+        Ok(self)
+    }
+}
+
 pub async fn as_mate(connection: Connection, identity: &Identity) -> anyhow::Result<Greeted> {
     open(connection, identity, true).await
 }
@@ -122,6 +130,7 @@ pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyh
         match greeting {
             Greeting::Hello(credential) | Greeting::Mate(credential) => {
                 let grant = check(&credential, &connection, &shared.identity, for_group)?;
+                shared.check_standing(&grant)?;
                 say(&mut writer, &hello(&shared.identity, false)).await?;
                 Ok(Some(Greeted {
                     connection,

@@ -207,8 +207,10 @@ impl Launch {
         let (mailbox, inbox) = actix::dev::channel::channel(16);
         let competitor = Addr::new(mailbox);
         let (guests, arrivals) = tokio::sync::mpsc::channel(16);
+        let revocations = tokio::sync::watch::Sender::new(Arc::clone(node.known().members.revocations()));
         let shared = Arc::new(Shared {
             guests,
+            revocations: revocations.subscribe(),
             identity: identity.clone(),
             reader: reader.clone(),
             depot,
@@ -263,6 +265,7 @@ impl Launch {
             started: (uptime, steady),
             provokable,
             reader,
+            revocations,
             janitor,
             competitor: competitor.clone(),
             switchboard: switchboard.clone(),

@@ -35,6 +35,8 @@ const INBOX_DELIVERIES: usize = 4;
 pub const ALL_DELIVERIES: usize = 32;
 /// Frames that have arrived together share a turn and a commit, up to this many.
 const FRAMES_PER_DELIVERY: usize = 8;
+/// And only while they are this small together, packed.
+const BYTES_PER_DELIVERY: usize = 1024 * 1024;
 const LOG_QUESTIONS: usize = 16;
 const GREEDY: &str = "it asks for more than it reads";
 
@@ -95,6 +97,7 @@ impl Peer {
                     outcome = line.read_bulk() => outcome,
                     outcome = line.uploads.send_all(&line) => outcome,
                     outcome = line.watch() => outcome,
+                    outcome = line.shared.while_standing(&line.grant) => outcome,
                 }
             };
             context.spawn(talk.into_actor(&this).map(|outcome, Self(line), context| {
@@ -157,13 +160,15 @@ impl Line {
             let (mut next, mut heard) = (Some(reader.recv(FRAME_BYTES).await), Vec::new());
             // Only now, so that a silent or slow peer holds none.
             let permits = vec![own, Arc::clone(&self.shared.deliveries).acquire_owned().await?];
+            let mut size = 0;
             let outcome = loop {
+                size += next.iter().flatten().map(Vec::len).sum::<usize>();
                 match next.map(|bytes| self.hear(&bytes?, &questions)) {
                     Some(Ok(frame)) => heard.extend(frame),
                     Some(Err(error)) => break Err(error),
                     None => break Ok(()),
                 }
-                next = (heard.len() < FRAMES_PER_DELIVERY)
+                next = (heard.len() < FRAMES_PER_DELIVERY && size < BYTES_PER_DELIVERY)
                     .then(|| reader.recv(FRAME_BYTES).now_or_never())
                     .flatten();
             };

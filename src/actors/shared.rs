@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix::Addr;
 use anyhow::Context;
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 
 use super::deeds::Deed;
 use super::evaluator::{Call, Evaluator};
@@ -13,10 +13,11 @@ use super::remote::Guest;
 use super::site::Competitor;
 use super::{Ending, Lifeline};
 use crate::engine::Node;
+use crate::engine::authority::{REVOKED, Revocations};
 use crate::engine::effect::Gap;
 use crate::engine::replication::checkpoint::Packer;
 use crate::model::frame::PackedSpan;
-use crate::model::grant::Identity;
+use crate::model::grant::{Grant, Identity};
 use crate::model::id::Hash;
 use crate::runner::Folder;
 use crate::store::depot::Depot;
@@ -26,6 +27,7 @@ const STOPPING: &str = "the agent is stopping";
 
 pub struct Shared {
     pub identity: Identity,
+    pub revocations: watch::Receiver<Arc<Revocations>>,
     pub reader: Reader,
     pub depot: Depot,
     pub jobs: Folder,
@@ -39,6 +41,19 @@ pub struct Shared {
 }
 
 impl Shared {
+    pub fn check_standing(&self, grant: &Grant) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.revocations.borrow().bars(grant), REVOKED);
+        Ok(())
+    }
+
+    /// Fails as soon as the grant is revoked, and never returns otherwise.
+    pub async fn while_standing(&self, grant: &Grant) -> anyhow::Result<()> {
+        if self.revocations.clone().wait_for(|it| it.bars(grant)).await.is_err() {
+            std::future::pending::<()>().await;
+        }
+        self.check_standing(grant)
+    }
+
     /// Calls the engine in a turn of its own. The answer comes once that turn is durable.
     pub fn tell<T: Send + 'static>(
         &self,

@@ -15,7 +15,7 @@ pub struct StoreShelf(pub Reader, pub Lifeline);
 
 /// The engine must not go on as if the data did not exist, and it catches panics. So the thread stops here,
 /// and the watchdog ends the process.
-fn or_halt<T>(read: Result<T, StoreError>, lifeline: &Lifeline) -> T {
+pub fn or_halt<T>(read: Result<T, StoreError>, lifeline: &Lifeline) -> T {
     read.unwrap_or_else(|error| {
         lifeline.end(Ending::Store(error));
         loop {

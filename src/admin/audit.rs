@@ -5,9 +5,11 @@ use super::messages::{self as m, Reply, Request, Work};
 use super::rights::Caller;
 use super::sites::{About, Scopes, scopes_of_run};
 use super::views::{self, Change};
+use crate::engine::authority::Vacancy;
 use crate::engine::lease::Op;
 use crate::engine::people::Cursor;
 use crate::engine::{Known, Node, Refusal};
+use crate::model::grant::Role;
 use crate::model::limits::{ACT_TEXT_BYTES, SITES_PER_USER};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
@@ -68,9 +70,15 @@ fn describe(request: &Request) -> Option<(String, String)> {
         ),
         R::Start(it) => ("run", start(it)),
         R::Steer(m::Steer { control, .. }) => return Some((word(control), String::new())),
-        R::Invite(m::Invite { seat, .. }) => {
-            ("invite", format!("{} as {} at {}", seat.name, seat.role, seat.site))
-        }
+        R::Invite(m::Invite { vacancies, .. }) => match &vacancies[..] {
+            [Vacancy { name, replaces: Some(old), .. }] => ("invite", format!("{name} to replace {old}")),
+            [Vacancy { name, sites, role, .. }] => {
+                ("invite", format!("{name} as {} at {}", role.unwrap_or(Role::Edge), list(sites)))
+            }
+            all => ("invite", list(all.iter().map(|it| &it.name))),
+        },
+        R::Admit(m::Admit { application }) => ("admit", format!("the key {:.12}", application.key)),
+        R::Revoke(m::Revoke { name }) => ("revoke", name.to_string()),
         R::AddUser(m::AddUser { person, sites }) => {
             let place = if sites.is_empty() { "the fleet".to_owned() } else { list(sites) };
             ("user add", format!("{} as {} for {place}", person.name, person.role))

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::views;
 use crate::engine::Refusal;
+use crate::engine::authority::Vacancy;
 use crate::engine::catalog::Applied;
 use crate::engine::lease::{LeaseView, Op, Verdict};
 use crate::engine::people::Cursor;
@@ -23,6 +24,7 @@ use crate::model::name::Name;
 use crate::model::scaleset::{InstanceId, SetOrder};
 use crate::model::secret::Plain;
 use crate::model::time::{Period, WallTime};
+use crate::model::token::{Admission, Application};
 use crate::model::user::Person;
 
 /// Room for the largest `apply`, and for `show` of the largest run.
@@ -106,7 +108,10 @@ messages! {
     Ping {} -> ();
     Status {} -> views::Status;
     Nodes {} -> Vec<views::Node>;
-    Invite { seat: Seat, valid_for: Period } -> String;
+    /// All or nothing. Answered with a token for each.
+    Invite { vacancies: Vec<Vacancy>, valid_for: Period, by_files: bool } -> Vec<(Seat, String)>;
+    Admit { application: Application } -> Admission;
+    Revoke { name: Name } -> Seat;
     Sync { peer: Option<Name>, /// For how long to try if no peer can be reached. Absent: for ever.
         patience: Option<Period> } -> views::Synced;
     TrustClock {} -> ();

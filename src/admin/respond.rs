@@ -12,6 +12,7 @@ use crate::engine::{Node, Refusal};
 use crate::model::definition::Definition;
 use crate::model::id::{RequestId, RunId};
 use crate::model::time::{Period, SteadyTime};
+use crate::model::token::Admission;
 
 /// A watcher hears of changes no more often than this, and of the end at once.
 const WATCH_PACE: Period = Period(80);
@@ -110,6 +111,10 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         Request::Audit(query) => m::Audit::reply(super::audit::page(node.known(), caller, &query)),
         Request::Status(_) => m::Status::reply(Sight::new(node, contacts).status()),
         Request::Nodes(_) => m::Nodes::reply(Sight::new(node, contacts).nodes()),
+        Request::Admit(m::Admit { application }) => {
+            m::Admit::reply(Admission(node.handle_application(&application)?))
+        }
+        Request::Revoke(m::Revoke { name }) => m::Revoke::reply(node.handle_revoke(&name)?.seat),
         Request::TrustClock(_) => {
             node.handle_trust_clock();
             m::TrustClock::reply(())

@@ -91,7 +91,7 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::SetSecret(m::SetSecret { sites, .. }) | R::DeleteSecret(m::DeleteSecret { sites, .. }) => {
             (admin, About::Sites(sites))
         }
-        R::Invite(_) | R::AddUser(_) => (Needs::FleetAdmin, About::ThisNode),
+        R::Invite(_) | R::Admit(_) | R::Revoke(_) | R::AddUser(_) => (Needs::FleetAdmin, About::ThisNode),
 
         R::Provoke(_) => (Needs::Owner, About::ThisNode),
     }

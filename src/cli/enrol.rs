@@ -1,23 +1,41 @@
-//! `init`, `invite` and `join`.
+//! `init` and `join`.
 
+use std::fmt::Display;
+use std::io::Read;
 use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::Context;
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
 use super::failure::{Failure, Outcome};
 use super::output::{list, say};
 use super::session::{Deadline, Session};
 use crate::actors::greeting::redeem;
-use crate::admin::messages;
 use crate::engine::Refusal;
-use crate::home::{Address, Config, Lock, Uplink};
-use crate::model::grant::{Role, Seat};
+use crate::home::{Address, Config, Keys, Lock, Uplink};
+use crate::model::frame::GREETING_BYTES;
+use crate::model::grant::{Credential, Seat};
+use crate::model::id::PublicKey;
 use crate::model::name::Name;
 use crate::model::time::Period;
-use crate::model::token::{BadToken, Token};
+use crate::model::token::{Admission, Application, NotWhole, Token};
+
+/// A request or a grant.
+pub fn read_word<T: FromStr<Err = NotWhole>>(path: &Path) -> Outcome<T> {
+    let bad = |error: &dyn Display| Failure::Usage(Refusal::new(format!("{}: {error}", path.display())));
+    let mut bytes = Vec::new();
+    let read =
+        std::fs::File::open(path).and_then(|it| it.take(2 * GREETING_BYTES as u64).read_to_end(&mut bytes));
+    read.map_err(|error| bad(&error))?;
+    encoding_rs::UTF_8.decode(&bytes).0.parse().map_err(|error| bad(&error))
+}
+
+pub fn write_word(path: &Path, word: &impl Display) -> anyhow::Result<()> {
+    std::fs::write(path, format!("{word}\n")).with_context(|| format!("cannot write {}", path.display()))
+}
 
 #[derive(Args)]
 struct Addresses {
@@ -81,34 +99,6 @@ impl Init {
 }
 
 #[derive(Args)]
-pub struct Invite {
-    /// The new node's name
-    name: Name,
-    /// Its site. A relay may have several: it stands at the first, and carries the data of all
-    #[arg(long, required = true)]
-    site: Vec<Name>,
-    #[arg(long, default_value = "edge", value_parser = PossibleValuesParser::new(Role::ALL.map(Role::as_str))
-        .try_map(|word| Role::ALL.into_iter().find(|role| role.as_str() == word).ok_or("unknown role")))]
-    role: Role,
-    /// For how long the token can be used
-    #[arg(long, default_value = "7d", value_name = "DURATION")]
-    expires: Period,
-}
-
-impl Invite {
-    pub fn execute(mut self, session: &mut Session) -> Outcome {
-        let site = self.site.remove(0);
-        if !self.site.is_empty() && self.role != Role::Relay {
-            return Err(Failure::Usage(Refusal::new("only a relay can have more than one --site")));
-        }
-        let seat = Seat { name: self.name, site, role: self.role, carries: self.site };
-        let token = session.ask(messages::Invite { seat, valid_for: self.expires })?;
-        session.report(&json!({"token": token}), |_| say(&token));
-        Ok(())
-    }
-}
-
-#[derive(Args)]
 pub struct Join {
     /// What `outstation invite` printed
     token: String,
@@ -117,43 +107,81 @@ pub struct Join {
     /// Dial this address, now and from then on, in place of those in the token
     #[arg(long, value_name = "ADDR")]
     peer: Vec<Address>,
+    /// For a node that never connects: make its keys, and write this file for `outstation admit` at the hub
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["grant", "listen", "peer"])]
+    request: Option<PathBuf>,
+    /// Finish that with the file that `admit` wrote
+    #[arg(long, value_name = "FILE")]
+    grant: Option<PathBuf>,
     /// Give up if the hub has not answered by then
     #[arg(long, default_value = "5m", value_name = "DURATION")]
     timeout: Period,
 }
 
+fn apply(session: &Session, token: &Token, path: &Path) -> Outcome {
+    let _lock = claim(session)?;
+    let keys = session.home.keys_for_joining()?;
+    write_word(path, &Application::new(token, PublicKey::of(&keys.signing()?), keys.seal_key()?))?;
+    session.report(&json!({"request": path.to_string_lossy()}), |_| {
+        say(format!("Carry {} to the hub, and run `outstation admit FILE GRANT` there.", path.display()));
+    });
+    Ok(())
+}
+
+fn accept(path: &Path, token: &Token, keys: &Keys) -> Outcome<Credential> {
+    let (Admission(credential), own) = (read_word(path)?, PublicKey::of(&keys.signing()?));
+    let refusal = match credential.verify(&token.fleet) {
+        Some(grant) if grant.key == own => return Ok(credential),
+        Some(grant) => {
+            Refusal::new(format!("the grant is for {}, whose keys are not in this folder", grant.seat.name))
+                .hint("use the folder in which `join --request` was run")
+        }
+        None => Refusal::new("the grant is from another fleet than the token"),
+    };
+    Err(Failure::Refused(refusal))
+}
+
+fn dial(token: &Token, keys: &Keys, peers: &[Address], timeout: Period) -> Outcome<Credential> {
+    let addresses: Vec<String> = peers.iter().map(Address::to_string).collect();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
+    let redeemed = runtime
+        .block_on(async { tokio::time::timeout(timeout.into(), redeem(token, keys, &addresses)).await });
+    runtime.shutdown_background();
+    Ok(redeemed.map_err(|_| {
+        let refusal =
+            Deadline::after(Some(timeout)).passed(&format!("the hub at {} did not answer", list(&addresses)));
+        Failure::TimedOut(refusal.hint(
+            "check that its agent runs and that UDP or TCP reaches it, or give another address with --peer",
+        ))
+    })??)
+}
+
 impl Join {
     pub fn execute(self, session: &Session) -> Outcome {
         // Parsed here, because clap would repeat a secret in its complaint.
-        let bad = || Failure::Usage(Refusal::new(BadToken.to_string()));
-        let token: Token = self.token.parse().map_err(|_| bad())?;
+        let bad = |error: NotWhole| Failure::Usage(Refusal::new(error.to_string()));
+        let token: Token = self.token.parse().map_err(bad)?;
+        if let Some(path) = &self.request {
+            return apply(session, &token, path);
+        }
         let peers = if self.peer.is_empty() {
             token.addresses.iter().filter_map(|it| it.parse().ok()).collect()
         } else {
             self.peer
         };
-        let addresses: Vec<String> = peers.iter().map(Address::to_string).collect();
-        if addresses.is_empty() {
+        if peers.is_empty() && self.grant.is_none() {
             return Err(Failure::Usage(
                 Refusal::new("the token holds no usable address")
-                    .hint("give the hub's with --peer HOST:PORT"),
+                    .hint("give the hub's with --peer HOST:PORT, or join by files with --request FILE"),
             ));
         }
         let _lock = claim(session)?;
         let keys = session.home.keys_for_joining()?;
-        let runtime =
-            tokio::runtime::Builder::new_current_thread().enable_all().build().context("cannot start")?;
-        let redeemed = runtime.block_on(async {
-            tokio::time::timeout(self.timeout.into(), redeem(&token, &keys, &addresses)).await
-        });
-        runtime.shutdown_background();
-        let credential = redeemed.map_err(|_| {
-            let refusal = Deadline::after(Some(self.timeout))
-                .passed(&format!("the hub at {} did not answer", list(&addresses)));
-            Failure::TimedOut(refusal.hint(
-                "check that its agent runs and that UDP or TCP reaches it, or give another address with --peer",
-            ))
-        })??;
+        let credential = match &self.grant {
+            Some(path) => accept(path, &token, &keys)?,
+            None => dial(&token, &keys, &peers, self.timeout)?,
+        };
         let config =
             Config { uplinks: peers.into_iter().map(Uplink::new).collect(), ..self.addresses.config() };
         session.home.settle(token.fleet, &credential, &config)?;

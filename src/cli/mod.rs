@@ -15,6 +15,7 @@ mod file_folder;
 mod fleet;
 mod inside;
 mod instance;
+mod invite;
 mod leases;
 mod logs;
 mod output;
@@ -166,9 +167,13 @@ enum Command {
     /// Start a new fleet, with this node as its first hub
     Init(enrol::Init),
     /// Print a one-use token with which a node can join
-    Invite(enrol::Invite),
+    Invite(invite::Invite),
     /// Join a fleet with a token
     Join(enrol::Join),
+    /// Answer the request of a node that joins by files
+    Admit(invite::Admit),
+    /// Take a node's rights away, for good
+    Revoke(invite::Revoke),
     /// Run this node's agent in the foreground
     Agent(agent::Agent),
     /// Show this node, its peers and its alarms
@@ -290,6 +295,8 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Init(init) => init.execute(session),
         Command::Invite(invite) => invite.execute(session),
         Command::Join(join) => join.execute(session),
+        Command::Admit(admit) => admit.execute(session),
+        Command::Revoke(revoke) => revoke.execute(session),
         Command::Agent(agent) => agent.execute(session),
         Command::Status => fleet::status(session),
         Command::Doctor => doctor::doctor(session),

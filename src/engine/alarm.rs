@@ -24,7 +24,9 @@ pub enum AlarmKind {
     Overruled,
     Quorum,
     Quota,
+    Receipt,
     Recovering,
+    Revoked,
     Schedule,
     Service,
     Unreadable,
@@ -89,6 +91,21 @@ impl Node {
                 .map(|it| format!("your answer to approval {} was not taken: {}", it.assignment, it.reason)),
         );
         raise(AlarmKind::Quota, &mut self.check_quota().err().map(|refusal| refusal.message).into_iter());
+        raise(AlarmKind::Receipt, &mut self.withheld_receipts().map(|(site, count, left)| {
+            format!(
+                "site {site} has yet to send {count} of the plans and definitions that its runs name, so it cannot prune \
+                 them for up to {}; run `outstation sync` there, and look at its uplink's budget",
+                left.roughly()
+            )
+        }));
+        let message =
+            "this node has been revoked, and starts no work; to use the box again, join a new folder";
+        raise(
+            AlarmKind::Revoked,
+            &mut known.members.is_revoked(&known.me.key).then(|| message.to_owned()).into_iter(),
+        );
+        let message = "this node is fetching the records of the node that it replaces, and takes no orders until it has them";
+        raise(AlarmKind::Recovering, &mut (!known.has_inherited()).then(|| message.to_owned()).into_iter());
         let reports = known.own_reports();
         let recovering = !known.streams.is_sound(&reports) && !known.streams.is_unreadable(&reports);
         let message =
@@ -101,7 +118,7 @@ impl Node {
                 .failures()
                 .map(|(name, reason)| format!("the schedule `{name}` could not start its run: {reason}")),
         );
-        raise(AlarmKind::Unreadable, &mut known.streams.unreadable().map(|id| {
+        raise(AlarmKind::Unreadable, &mut known.streams.unreadable().filter(|id| !known.members.is_revoked(&id.author)).map(|id| {
             format!("{} hold a record that this version cannot read, so new work from them is held; upgrade this node", stream(id))
         }));
         raise(

@@ -9,7 +9,7 @@ use crate::model::definition::{Definition, Kind};
 use crate::model::edit::Namespace;
 use crate::model::frame::Item;
 use crate::model::grant::{Role, Scope};
-use crate::model::id::Hash;
+use crate::model::id::{Hash, Proof};
 use crate::model::name::Name;
 use crate::model::time::{Period, SteadyTime};
 
@@ -66,6 +66,12 @@ impl Known {
             let Definition::Artifact(artifact) = self.definition(edition.definition()?.1)? else {
                 return None;
             };
+            // Or a site could give its own name to another's content, and have a hub's run bring it.
+            edition
+                .scope
+                .site()
+                .is_none_or(|site| self.blobs.is_open_to(&artifact.content, site))
+                .then_some(())?;
             Some((name.as_str().parse().ok()?, artifact, &edition.scope))
         })
     }
@@ -106,14 +112,16 @@ impl Node {
         }
     }
 
-    /// The driver has the bytes on disk.
-    pub fn handle_push(&mut self, label: &Label, content: Hash, bytes: u64) -> Result<(), Refusal> {
+    /// The driver has the bytes on disk. The proof is that of their list of chunks.
+    pub fn handle_push(&mut self, label: &Label, proof: Proof, bytes: u64) -> Result<(), Refusal> {
+        let content = proof.hash();
         self.handle_artifact(content);
         if self.check_push(label, Some(&content))? {
             let scope = self.known.commands()?;
             let versions = self.known.labelled(&scope).filter(|(other, ..)| other.name() == label.name());
             let serial =
                 versions.map(|(_, artifact, _)| artifact.serial).max().unwrap_or(0).saturating_add(1);
+            self.prove(scope.site().map(|_| proof).as_slice());
             self.define(label.whole(), &Definition::Artifact(Artifact { serial, content, bytes }), &scope);
         }
         Ok(())

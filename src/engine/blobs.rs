@@ -9,9 +9,10 @@ use super::Shelf;
 use crate::model::codec;
 use crate::model::definition::Definition;
 use crate::model::frame::Item;
-use crate::model::grant::Seat;
-use crate::model::id::Hash;
+use crate::model::grant::{Scope, Seat};
+use crate::model::id::{Hash, PublicKey};
 use crate::model::marks::Marks;
+use crate::model::name::Name;
 use crate::model::plan::Header;
 use crate::model::record::Payload;
 use crate::model::stream::{Audience, Location, StreamId};
@@ -52,11 +53,31 @@ impl Content {
     fn is_blob(self) -> bool {
         self <= Self::File
     }
+
+    fn item(self, hash: Hash) -> Item {
+        if self.is_blob() { Item::Blob(hash) } else { Item::Artifact(hash) }
+    }
+}
+
+/// Records that lead to an item.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+struct Lead {
+    audience: Audience,
+    by_a_hub: bool,
+}
+
+const FLEET_WIDE: Lead = Lead { audience: Audience::Fleet, by_a_hub: true };
+
+#[derive(Default, Serialize, Deserialize)]
+struct Roots {
+    by_a_hub: bool,
+    /// What the records name themselves, and the last of them to do so.
+    keys: BTreeMap<Key, Marks>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 struct Reference {
-    audiences: BTreeSet<Audience>,
+    leads: BTreeSet<Lead>,
     /// What it names, once it has been read.
     names: Option<Vec<Key>>,
 }
@@ -66,8 +87,12 @@ pub struct Blobs {
     held: BTreeSet<Hash>,
     wanted: BTreeSet<Hash>,
     references: BTreeMap<Key, Reference>,
-    /// What the records of each stream name themselves, and the last of them to do so.
-    roots: BTreeMap<StreamId, BTreeMap<Key, Marks>>,
+    roots: BTreeMap<StreamId, Roots>,
+    /// What the records of each stream prove that its site has had, and the last of them to do so.
+    proven: BTreeMap<StreamId, BTreeMap<Hash, Marks>>,
+    /// Blobs for which a site may now owe that proof.
+    #[serde(skip)]
+    unproven: BTreeSet<Hash>,
     /// Blobs in the batch that is being built, which the shelf has not seen yet.
     #[serde(skip)]
     fresh: BTreeMap<Hash, Bytes>,
@@ -93,17 +118,62 @@ impl Blobs {
         self.fresh.get(hash).cloned().or_else(|| self.holds(hash).then(|| shelf.blob(hash))?)
     }
 
-    /// An item goes to those who may read a record that leads to it.
+    /// Anyone can write a hash into a record. So an item goes to those who may read a hub's record that leads to
+    /// it, or a site's record if that site has also proven that it has had the item.
     pub fn readable_by(&self, hash: &Hash, seat: &Seat) -> bool {
-        let own = [Audience::Fleet, Audience::Orders(seat.site.clone())];
-        self.references_to(hash).any(|(_, Reference { audiences, .. })| match seat.reads_only_its_site() {
-            true => own.iter().any(|audience| audiences.contains(audience)),
-            false => audiences.iter().any(|audience| seat.reads(audience)),
+        self.leads_for(hash, seat).any(|lead| seat.is_hub() || self.entitles(lead, hash))
+    }
+
+    /// Whether it may read a record that leads to the item, and so may have it.
+    pub fn is_named_to(&self, hash: &Hash, seat: &Seat) -> bool {
+        self.leads_for(hash, seat).next().is_some()
+    }
+
+    fn leads_for(&self, hash: &Hash, seat: &Seat) -> impl Iterator<Item = &Lead> {
+        let site = seat.reads_only_its_site().then_some(&seat.site);
+        self.leads_at(hash, site).filter(|lead| seat.reads(&lead.audience))
+    }
+
+    /// Without a site, all of them. A hub may have a lead for each site, so it does not go through those.
+    fn leads_at(&self, hash: &Hash, site: Option<&Name>) -> impl Iterator<Item = &Lead> {
+        let own = site.into_iter().flat_map(|site| {
+            let lead = |by_a_hub| Lead { audience: Audience::Orders(site.clone()), by_a_hub };
+            [FLEET_WIDE, lead(true), lead(false)]
+        });
+        self.references_to(hash).flat_map(move |(_, Reference { leads, .. })| {
+            own.clone()
+                .filter_map(|lead| leads.get(&lead))
+                .chain(leads.iter().take_while(move |_| site.is_none()))
         })
     }
 
+    fn entitles(&self, Lead { audience, by_a_hub }: &Lead, hash: &Hash) -> bool {
+        let bound = |byte| StreamId { audience: audience.clone(), author: PublicKey([byte; 32]) };
+        *by_a_hub || self.proven.range(bound(0)..=bound(u8::MAX)).any(|(_, proven)| proven.contains_key(hash))
+    }
+
+    /// Like `readable_by`, for any node of the site.
+    pub(super) fn is_open_to(&self, hash: &Hash, site: &Name) -> bool {
+        self.leads_at(hash, Some(site)).any(|lead| self.entitles(lead, hash))
+    }
+
+    /// Whether one of the site's own records leads to it.
+    pub(super) fn is_named_by(&self, hash: &Hash, site: &Name) -> bool {
+        self.leads_at(hash, Some(site)).any(|lead| !lead.by_a_hub)
+    }
+
+    pub(super) fn note_proven(&mut self, hash: Hash, at: &Location) {
+        self.proven.entry(at.stream.clone()).or_default().entry(hash).or_default().raise(at.position);
+        let items = self.references_to(&hash).map(|((_, content), _)| content.item(hash));
+        self.news.extend(items.collect::<Vec<_>>());
+    }
+
+    pub(super) fn take_unproven(&mut self) -> BTreeSet<Hash> {
+        std::mem::take(&mut self.unproven)
+    }
+
     pub fn is_fleet_wide(&self, hash: &Hash) -> bool {
-        self.references_to(hash).any(|(_, reference)| reference.audiences.contains(&Audience::Fleet))
+        self.references_to(hash).any(|(_, reference)| reference.leads.contains(&FLEET_WIDE))
     }
 
     pub fn pinned_artifacts(&self) -> impl Iterator<Item = Hash> {
@@ -117,7 +187,7 @@ impl Blobs {
     /// The held blobs that the chosen records lead to, or that `also` do, each after one that names it.
     pub fn reachable(&self, chosen: impl Fn(&StreamId, &Marks) -> bool, also: &BTreeSet<Hash>) -> Vec<Hash> {
         let roots =
-            self.roots.iter().flat_map(|(stream, roots)| roots.iter().map(move |root| (stream, root)));
+            self.roots.iter().flat_map(|(stream, roots)| roots.keys.iter().map(move |root| (stream, root)));
         let mut todo: VecDeque<Key> =
             roots.filter(|(stream, (_, marks))| chosen(stream, marks)).map(|(_, (key, _))| *key).collect();
         todo.extend(also.iter().flat_map(|hash| self.references_to(hash)).map(|(key, _)| *key));
@@ -134,7 +204,7 @@ impl Blobs {
     /// The plans and definitions that the records of these streams lead to, and that have yet to arrive.
     pub(super) fn missing<'a>(&self, streams: impl Iterator<Item = &'a StreamId>) -> BTreeSet<Hash> {
         let roots = streams.take_while(|_| !self.wanted.is_empty()).filter_map(|id| self.roots.get(id));
-        let mut todo: Vec<&Key> = roots.flat_map(BTreeMap::keys).collect();
+        let mut todo: Vec<&Key> = roots.flat_map(|roots| roots.keys.keys()).collect();
         let mut seen = BTreeSet::new();
         while let Some(key) = todo.pop() {
             if key.1 <= Content::Definition && seen.insert(key) {
@@ -144,24 +214,35 @@ impl Blobs {
         seen.into_iter().map(|(hash, _)| *hash).filter(|hash| !self.holds(hash)).collect()
     }
 
-    /// The record at this location holds the payload.
-    pub(super) fn refer(&mut self, payload: &Payload, content: Content, at: &Location, shelf: &dyn Shelf) {
+    /// The record at this location, whose author commands this scope, holds the payload.
+    pub(super) fn refer(
+        &mut self,
+        payload: &Payload,
+        content: Content,
+        at: &Location,
+        scope: &Scope,
+        shelf: &dyn Shelf,
+    ) {
         let keys = match payload {
             Payload::Blob(hash) => vec![(*hash, content)],
             Payload::Inline(bytes) => content.names(bytes),
         };
+        let lead = Lead { audience: at.stream.audience.clone(), by_a_hub: *scope == Scope::Fleet };
         for key in keys {
-            self.roots.entry(at.stream.clone()).or_default().entry(key).or_default().raise(at.position);
-            self.spread(key, &at.stream.audience, shelf);
+            let roots = self.roots.entry(at.stream.clone()).or_default();
+            roots.by_a_hub = lead.by_a_hub;
+            roots.keys.entry(key).or_default().raise(at.position);
+            self.spread(key, &lead, shelf);
         }
     }
 
-    fn spread(&mut self, root: Key, audience: &Audience, shelf: &dyn Shelf) {
+    fn spread(&mut self, root: Key, lead: &Lead, shelf: &dyn Shelf) {
         let mut todo = vec![root];
         while let Some(key @ (hash, content)) = todo.pop() {
-            let audiences = &mut self.references.entry(key).or_default().audiences;
-            if !audiences.contains(&Audience::Fleet) && audiences.insert(audience.clone()) {
-                self.news.insert(if content.is_blob() { Item::Blob(hash) } else { Item::Artifact(hash) });
+            let leads = &mut self.references.entry(key).or_default().leads;
+            if !leads.contains(&FLEET_WIDE) && leads.insert(lead.clone()) {
+                self.news.insert(content.item(hash));
+                self.unproven.extend((content.is_blob() && !lead.by_a_hub).then_some(hash));
                 todo.extend(self.names(key, shelf));
             }
         }
@@ -187,11 +268,12 @@ impl Blobs {
         self.fresh.insert(hash, bytes);
         self.news.insert(Item::Blob(hash));
         let references: Vec<_> =
-            self.references_to(&hash).map(|(key, reference)| (*key, reference.audiences.clone())).collect();
-        for (key, audiences) in references {
+            self.references_to(&hash).map(|(key, reference)| (*key, reference.leads.clone())).collect();
+        for (key, leads) in references {
+            self.unproven.extend(leads.iter().any(|lead| !lead.by_a_hub).then_some(hash));
             for named in self.names(key, shelf) {
-                for audience in &audiences {
-                    self.spread(named, audience, shelf);
+                for lead in &leads {
+                    self.spread(named, lead, shelf);
                 }
             }
         }
@@ -200,23 +282,27 @@ impl Blobs {
     /// The node has let go of these records. `collect` then drops what only they led to.
     pub(super) fn sweep(&mut self, stream: &StreamId, through: &Marks) {
         if let Some(roots) = self.roots.get_mut(stream) {
-            roots.retain(|_, marks| !through.includes(marks));
+            roots.keys.retain(|_, marks| !through.includes(marks));
+        }
+        if let Some(proven) = self.proven.get_mut(stream) {
+            proven.retain(|_, marks| !through.includes(marks));
         }
     }
 
     /// It is no part of the fold: a journal that has been compacted would lead it to drop too much.
     pub(super) fn collect(&mut self, shelf: &dyn Shelf) {
         let unwanted = std::mem::take(&mut self.wanted);
-        self.references.values_mut().for_each(|reference| reference.audiences.clear());
+        self.references.values_mut().for_each(|reference| reference.leads.clear());
         let (roots, news) = (std::mem::take(&mut self.roots), std::mem::take(&mut self.news));
-        for (stream, keys) in &roots {
+        for (stream, Roots { by_a_hub, keys }) in &roots {
+            let lead = Lead { audience: stream.audience.clone(), by_a_hub: *by_a_hub };
             for key in keys.keys() {
-                self.spread(*key, &stream.audience, shelf);
+                self.spread(*key, &lead, shelf);
             }
         }
         (self.roots, self.news) = (roots, news);
         self.news.extend(unwanted.difference(&self.wanted).copied().map(Item::Blob));
-        self.references.retain(|_, reference| !reference.audiences.is_empty());
+        self.references.retain(|_, reference| !reference.leads.is_empty());
         self.held =
             self.held.iter().copied().filter(|hash| self.references_to(hash).next().is_some()).collect();
     }

@@ -82,13 +82,16 @@ impl Node {
         self.unsaved = true;
         match entry {
             Entry::Clock(now) => self.known.clock.observe(*now),
+            Entry::Span(span) if self.known.is_stranded(span) => {}
             Entry::Span(span) => self.fold_span(span),
             Entry::Note(note) => self.fold_note(note.clone()),
             Entry::Floor(floor) => {
                 floor.credential.claims().into_iter().for_each(|grant| self.admit(grant));
-                self.known.streams.raise_floor((**floor).clone(), self.incarnation);
-                self.peers.note_change(&floor.stream);
-                self.pruning.note_floor(&floor.stream);
+                if self.known.honours(floor) {
+                    self.known.streams.raise_floor((**floor).clone(), self.incarnation);
+                    self.peers.note_change(&floor.stream);
+                    self.pruning.note_floor(&floor.stream);
+                }
             }
             Entry::Blob { hash, bytes } => {
                 self.known.blobs.insert(*hash, bytes.clone(), &*self.known.shelf);
@@ -115,6 +118,7 @@ impl Node {
                 self.peers.note_change(&stream);
                 self.pruning.note_progress(&stream);
                 self.runs.note_cleared();
+                self.refolding.revoked_news |= self.known.members.is_revoked(&stream.author);
                 self.site.charter_due |= self.site.log().is_empty() && !self.known.me.seat.is_hub();
                 self.site.charter_due |=
                     self.known.sets.orders_for(&self.known.me.seat.site).next().is_some();
@@ -126,6 +130,7 @@ impl Node {
                 self.schedules.note_fired(timetable, through, self.known.now.steady)
             }
             Note::Soaking { run, wave } => self.runs.note_soaking(run, wave, &self.known),
+            Note::Swept { stream, through } if !self.known.may_drop(&stream, &through) => {}
             Note::Swept { stream, through } => self.fold_swept(&stream, &through),
             Note::GroupLog(number, write) => self.site.fold_log(number, write),
             Note::Memo(key, memo) => self.site.fold_memo(key, memo),
@@ -154,6 +159,9 @@ impl Node {
                 opening.credential.claims().into_iter().for_each(|grant| self.admit(grant));
             }
             self.known.streams.extend(&at, hash, parents, own_write);
+            if !self.weigh(&at, &hash, record.as_ref()) {
+                continue;
+            }
             // Every node that holds the record would crash on it, again at each start. It counts as unreadable.
             let folded = record.map(|record| {
                 catch_unwind(AssertUnwindSafe(|| self.fold_record(&at, envelope, record, own_write)))
@@ -176,7 +184,7 @@ impl Node {
             );
         }
         let StreamId { audience, author } = &at.stream;
-        let Some(seat) = self.known.members.seat(author) else { return };
+        let Some(seat) = self.known.members.seat(author).filter(|seat| seat.writes(audience)) else { return };
         let scope = seat.commands().filter(|_| !audience.is_reports());
         match (record, scope, audience) {
             (Record::Presence(presence), _, _) => {
@@ -214,23 +222,27 @@ impl Node {
             (record @ (Record::Secret(_) | Record::SecretKey(_)), Some(scope), Audience::Orders(site)) => {
                 self.fold_secret(site, record, *author, &scope, envelope.at);
             }
+            (Record::Revoked(revocation), Some(Scope::Fleet), Audience::Fleet) => {
+                self.fold_revocation(*revocation, at);
+            }
+            (Record::Possession(proofs), Some(_), Audience::Orders(_)) => self.fold_possession(&proofs, at),
             (Record::Receipt(holdings), Some(Scope::Fleet), Audience::Orders(site)) => {
                 self.fold_receipt(site, holdings);
             }
             (Record::Edit(edit), Some(scope), _) => {
-                self.note_edit(&edit.subject, &edit.value, at);
+                self.note_edit(&edit.subject, &edit.value, at, &scope);
                 self.publish_due |= !edit.subject.namespace.is_fleet_wide();
                 self.known.catalog.fold_edit(scope, edit);
             }
             (Record::SiteCopy(copy), Some(Scope::Fleet), Audience::Orders(site)) => {
-                self.note_edit(&copy.edit.subject, &copy.edit.value, at);
+                self.note_edit(&copy.edit.subject, &copy.edit.value, at, &Scope::Fleet);
                 self.known.catalog.fold_copy(site, copy, &self.known.me.seat.scope());
             }
             (record, scope, _) => {
                 if let Record::Submitted(Submitted { plan, .. }) | Record::Order(Order { plan, .. }) = &record
-                    && scope.is_some()
+                    && let Some(scope) = &scope
                 {
-                    self.known.blobs.refer(plan, Content::Plan, at, &*self.known.shelf);
+                    self.known.blobs.refer(plan, Content::Plan, at, scope, &*self.known.shelf);
                 }
                 self.runs.fold(
                     record,
@@ -241,7 +253,7 @@ impl Node {
         }
     }
 
-    fn note_edit(&mut self, subject: &Subject, value: &Value, at: &Location) {
+    fn note_edit(&mut self, subject: &Subject, value: &Value, at: &Location, scope: &Scope) {
         self.catalog_unsaved = true;
         let standing = Namespace::STANDING.contains(&subject.namespace);
         self.site.charter_due |=
@@ -250,7 +262,7 @@ impl Node {
         if let Value::Defined { body, .. } = value {
             // A target, group or schedule names nothing, and there may be very many.
             if standing || subject.namespace.is_fleet_wide() || matches!(body, Payload::Blob(_)) {
-                self.known.blobs.refer(body, Content::Definition, at, &*self.known.shelf);
+                self.known.blobs.refer(body, Content::Definition, at, scope, &*self.known.shelf);
             }
             if let Payload::Blob(hash) = body
                 && subject.namespace != Namespace::Work
@@ -276,11 +288,15 @@ impl Node {
         let is_mate = grant.seat.site == self.known.me.seat.site;
         if self.known.members.admit(grant.clone()) {
             self.known.secrets.note_new_member(&grant);
-            self.site.charter_due |= is_mate;
-            self.site.founding_due = true;
-            self.publish_due = true;
-            self.definitions_changed(Namespace::Target);
-            self.runs.note_new_member();
+            self.note_members_changed(is_mate);
         }
+    }
+
+    pub(super) fn note_members_changed(&mut self, at_this_site: bool) {
+        self.site.charter_due |= at_this_site;
+        self.site.founding_due = true;
+        self.publish_due = true;
+        self.definitions_changed(Namespace::Target);
+        self.runs.note_new_member();
     }
 }

@@ -14,6 +14,7 @@ mod fold;
 mod known;
 pub mod lease;
 pub mod people;
+mod possession;
 pub mod pruning;
 mod refusal;
 pub mod replication;
@@ -29,7 +30,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use self::authority::Invitations;
+use self::authority::{Invitations, Refolding};
 use self::effect::Batch;
 pub use self::known::Known;
 use self::pruning::{Pruning, Retention};
@@ -90,6 +91,7 @@ pub struct Node {
     incarnation: Incarnation,
     known: Known,
     invitations: Invitations,
+    refolding: Refolding,
     peers: Peers,
     pruning: Pruning,
     runs: Runs,
@@ -147,6 +149,7 @@ impl Node {
             incarnation: Incarnation::default(),
             known,
             invitations: Invitations::default(),
+            refolding: Refolding::default(),
             peers: Peers::default(),
             pruning: Pruning::default(),
             runs: Runs::default(),
@@ -177,12 +180,16 @@ impl Node {
                 if self.known.me.seat.is_hub() { Audience::Fleet } else { self.known.own_reports().audience };
             self.write(audience, Record::Presence(presence));
         }
+        self.reconsider_everything();
+        steady
+    }
+
+    fn reconsider_everything(&mut self) {
         self.open_secrets();
         self.runs.reconsider_all();
         self.schedules.forget_timetables();
         self.pruning.note_start();
         (self.site.charter_due, self.site.founding_due) = (true, true);
-        steady
     }
 
     pub fn set_time(&mut self, now: Now) {
@@ -212,6 +219,15 @@ impl Node {
 
     /// Makes every decision that is due, and returns all that has gathered since the last call.
     pub fn poll(&mut self) -> Batch {
+        self.poll_revocations();
+        if !self.needs_refolding() {
+            self.decide();
+        }
+        self.known.blobs.forget_fresh();
+        std::mem::take(&mut self.batch)
+    }
+
+    fn decide(&mut self) {
         self.publish();
         self.reseal_secrets();
         self.found_groups();
@@ -221,9 +237,8 @@ impl Node {
             self.poll_runs();
         }
         self.poll_pruning();
+        self.prove_possession();
         self.poll_peers();
-        self.known.blobs.forget_fresh();
-        std::mem::take(&mut self.batch)
     }
 
     /// When to poll again if nothing else happens.

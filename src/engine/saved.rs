@@ -43,7 +43,7 @@ impl Node {
         let known = &self.known;
         let node = (
             (known.now, &known.clock, &known.members, &known.streams, &known.blobs, &known.sets),
-            (&self.invitations, &self.peers, &self.schedules, self.supervision.runner),
+            (&self.invitations, &self.refolding, &self.peers, &self.schedules, self.supervision.runner),
             (&self.awaited_definitions, self.publish_due, &self.pruning, &self.site),
             &known.users,
         );
@@ -61,16 +61,24 @@ impl Node {
         pieces
     }
 
+    /// The next `pieces` replace all earlier ones, although nothing may have been folded into them.
+    pub(super) fn forget_saved(&mut self) {
+        (self.catalog_unsaved, self.known.audit.unsaved, self.known.secrets.unsaved) = (true, true, true);
+    }
+
     pub fn restore(&mut self, key: &[u8], value: &[u8]) -> Result<(), Malformed> {
         let known = &mut self.known;
         match key {
             NODE_KEY => {
                 (
                     (known.now, known.clock, known.members, known.streams, known.blobs, known.sets),
-                    (self.invitations, self.peers, self.schedules, self.supervision.runner),
+                    (self.invitations, self.refolding, self.peers, self.schedules, self.supervision.runner),
                     (self.awaited_definitions, self.publish_due, self.pruning, self.site),
                     known.users,
                 ) = expand(value)?;
+                if self.refolding.is_under_way() {
+                    return Err(Malformed("it was being folded again".to_owned()));
+                }
             }
             CATALOG_KEY => known.catalog = expand(value)?,
             AUDIT_KEY => known.audit = expand(value)?,

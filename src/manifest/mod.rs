@@ -11,6 +11,7 @@ mod load;
 mod needs;
 mod problem;
 mod refusal;
+mod roster;
 mod scaleset;
 mod script;
 mod service;
@@ -27,6 +28,7 @@ use std::collections::{BTreeMap, HashMap};
 
 pub use load::load;
 pub use refusal::Refusal;
+pub use roster::roster;
 pub use script::script;
 pub use spreadsheet::import_targets;
 

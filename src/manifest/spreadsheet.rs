@@ -17,29 +17,36 @@ use crate::model::limits::DOCUMENTS_PER_APPLY;
 pub fn import_targets(path: &Path) -> Result<Manifest, Refusal> {
     let problems = Problems::default();
     let mut sources = Vec::new();
-    let found = problems.keep(Source::read(path, &mut sources).and_then(|source| read(source, &problems)));
+    let read = |source| rows(source, &["name", "type"], ("target", DOCUMENTS_PER_APPLY), &problems, target);
+    let found = problems.keep(Source::read(path, &mut sources).and_then(read));
     Manifest::conclude(found.unwrap_or_default(), BTreeMap::new(), sources, problems)
 }
 
-fn read(source: &Source, problems: &Problems) -> Checked<Vec<(Document, Places)>> {
-    let mut table = Table::find(source, &["name", "type"])?;
+/// What `read` makes of each row, given the headings. It stops one past the most.
+pub(super) fn rows<T>(
+    source: &Source,
+    required: &[&str],
+    (noun, most): (&str, usize),
+    problems: &Problems,
+    read: fn(&[Node], &[Option<String>]) -> Checked<T>,
+) -> Checked<Vec<T>> {
+    let mut table = Table::find(source, required)?;
     let header = table.row()?.unwrap_or_default();
     let header_span = header.first().map(|cell| cell.span);
     let columns = columns(&header)?;
 
     let mut found = Vec::new();
     while !problems.is_full()
-        && found.len() <= DOCUMENTS_PER_APPLY
+        && found.len() <= most
         && let Some(cells) = table.row()?
     {
         if !repeats_header(&cells, &columns) {
-            found.extend(problems.keep(target(&cells, &columns)));
+            found.extend(problems.keep(read(&cells, &columns)));
         }
     }
     if found.is_empty() && problems.is_empty() {
-        return Err(
-            Problem::new(header_span, "there are no rows below the header").hint("add one for each target")
-        );
+        return Err(Problem::new(header_span, "there are no rows below the header")
+            .hint(format!("add one for each {noun}")));
     }
     Ok(found)
 }
@@ -61,6 +68,17 @@ fn repeats_header(cells: &[Node], columns: &[Option<String>]) -> bool {
         && cells.iter().zip(columns).all(|(cell, column)| {
             cell.text().is_ok_and(|text| text.to_lowercase() == column.as_deref().unwrap_or_default())
         })
+}
+
+pub(super) fn unheaded(cell: &Node, index: usize) -> Problem {
+    let text = quote(cell.text().unwrap_or_default());
+    Problem::new(cell.span, format!("{text} is in column {}, which has no heading", index + 1))
+        .hint("give the column a heading, or put a value that contains the separator in quotes")
+}
+
+pub(super) fn missing(cells: &[Node], column: &str) -> Problem {
+    Problem::new(cells.first().map(|cell| cell.span), format!("this row has no `{column}`"))
+        .hint("fill it in, or remove the row if it is a note or a total")
 }
 
 fn target(cells: &[Node], columns: &[Option<String>]) -> Checked<(Document, Places)> {
@@ -88,18 +106,10 @@ fn target(cells: &[Node], columns: &[Option<String>]) -> Checked<(Document, Plac
                 let value = variables::property(property, cell, &mut property_bytes)?;
                 target.properties.insert(property.to_owned(), value);
             }
-            None => {
-                let message = format!("{} is in column {}, which has no heading", quote(text), index + 1);
-                return Err(Problem::new(cell.span, message).hint(
-                    "give the column a heading, or put a value that contains the separator in quotes",
-                ));
-            }
+            None => return Err(unheaded(cell, index)),
         }
     }
-    let missing = |column: &str| {
-        Problem::new(cells.first().map(|cell| cell.span), format!("this row has no `{column}`"))
-            .hint("fill it in, or remove the row if it is a note or a total")
-    };
+    let missing = |column| missing(cells, column);
     let (name, span) = name.ok_or_else(|| missing("name"))?;
     if target.kind.is_empty() {
         return Err(missing("type"));

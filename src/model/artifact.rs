@@ -92,6 +92,11 @@ pub struct Artifact {
 pub struct Chunks(pub Vec<(u32, Hash)>);
 
 impl Chunks {
+    /// It equals no hash that is shown anywhere, so only who has had a file can list its chunks.
+    pub fn hash(chunk: &[u8]) -> Hash {
+        Hash(blake3::keyed_hash(b"outstation chunk of an artifact1", chunk).into())
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
         let chunks: Self = codec::decode(bytes)?;
         let fits = |(length, _): &(u32, Hash)| (1..=CHUNK_BYTES[2]).contains(&(*length as usize));

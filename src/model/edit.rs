@@ -105,7 +105,7 @@ impl Version {
         let mut next = Self::default();
         for version in replaced {
             next.generation = next.generation.max(version.generation);
-            next.seen.extend(&version.seen);
+            next.seen.extend(version.seen.iter().filter(|(count, _)| *count <= version.generation));
         }
         next.generation = next.generation.saturating_add(1);
         next.seen.push((next.generation, writer));

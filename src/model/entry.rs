@@ -11,7 +11,7 @@ use super::marks::Marks;
 use super::name::Name;
 use super::site::{LogWrite, Memo};
 use super::stream::{Position, Span, StreamId};
-use super::time::{Now, Period, SteadyTime, WallTime};
+use super::time::{Now, Period, WallTime};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Entry {
@@ -39,7 +39,8 @@ pub enum Note {
     Invited {
         secret: Hash,
         seat: Seat,
-        expires: SteadyTime,
+        /// By whichever clock gets there first.
+        expires: Now,
     },
     Redeemed {
         secret: Hash,

@@ -47,6 +47,8 @@ pub struct Seat {
     pub role: Role,
     /// The sites besides its own whose streams a relay may read.
     pub carries: Vec<Name>,
+    /// The revoked node whose targets and work it takes over.
+    pub replaces: Option<PublicKey>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,6 +57,8 @@ pub struct Grant {
     /// The X25519 key to which data for this node alone is sealed.
     pub seal_key: [u8; 32],
     pub seat: Seat,
+    /// The key that signed it: a hub's, or the root key.
+    pub issuer: PublicKey,
 }
 
 /// How far an order or an edit reaches. It is also the point of view from which a node reads definitions.
@@ -79,6 +83,10 @@ impl Scope {
 }
 
 impl Seat {
+    pub fn new(name: Name, site: Name, role: Role) -> Self {
+        Self { name, site, role, carries: Vec::new(), replaces: None }
+    }
+
     pub fn is_hub(&self) -> bool {
         self.role == Role::Hub
     }
@@ -142,7 +150,7 @@ impl SignedGrant {
 
     fn verify(&self, fleet: &PublicKey, issuer: &PublicKey) -> Option<Grant> {
         issuer.signed(&Self::message(fleet, &self.grant), &self.signature).then_some(())?;
-        codec::decode(&self.grant).ok()
+        codec::decode(&self.grant).ok().filter(|grant: &Grant| grant.issuer == *issuer)
     }
 }
 
@@ -195,19 +203,26 @@ impl Identity {
     /// A new fleet's first hub.
     pub fn found(root: SigningKey, key: SigningKey, unseal: [u8; 32], name: Name, site: Name) -> Self {
         let fleet = PublicKey::of(&root);
-        let seat = Seat { name, site, role: Role::Hub, carries: Vec::new() };
-        let grant = Grant { key: PublicKey::of(&key), seal_key: seal_key(unseal), seat };
+        let seat = Seat::new(name, site, Role::Hub);
+        let grant = Grant { key: PublicKey::of(&key), seal_key: seal_key(unseal), seat, issuer: fleet };
         let credential = Credential { grant: SignedGrant::new(&fleet, &grant, &root), issuer: None };
         Self { fleet, key, unseal, grant, credential, root: Some(root) }
     }
 
-    /// Signs a grant, if this node may: any hub for other roles, and only the root key for a hub.
-    pub fn issue(&self, grant: &Grant) -> Option<Credential> {
-        let (key, issuer) = match (&self.root, grant.seat.is_hub()) {
-            (Some(root), true) => (root, None),
-            (_, false) if self.grant.seat.is_hub() => (&self.key, Some(self.credential.grant.clone())),
-            _ => return None,
+    /// Any hub may grant and revoke other roles, and only the root key a hub.
+    pub fn governs(&self, role: Role) -> bool {
+        if role == Role::Hub { self.root.is_some() } else { self.grant.seat.is_hub() }
+    }
+
+    /// Signs a grant, if this node may.
+    pub fn issue(&self, key: PublicKey, seal_key: [u8; 32], seat: Seat) -> Option<(Grant, Credential)> {
+        self.governs(seat.role).then_some(())?;
+        let (signer, issuer) = match self.root.as_ref().filter(|_| seat.is_hub()) {
+            Some(root) => (root, None),
+            None => (&self.key, Some(self.credential.grant.clone())),
         };
-        Some(Credential { grant: SignedGrant::new(&self.fleet, grant, key), issuer })
+        let grant = Grant { key, seal_key, seat, issuer: PublicKey::of(signer) };
+        let credential = Credential { grant: SignedGrant::new(&self.fleet, &grant, signer), issuer };
+        Some((grant, credential))
     }
 }

@@ -62,6 +62,22 @@ digest! {
     Hash
 }
 
+digest! {
+    /// It follows from some content, and the content's hash follows from it. So it shows that whoever states it
+    /// has had the content, and not only heard of its hash.
+    Proof
+}
+
+impl Proof {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::keyed_hash(b"outstation proof of possession 1", bytes).into())
+    }
+
+    pub fn hash(&self) -> Hash {
+        Hash(blake3::hash(&self.0).into())
+    }
+}
+
 impl PublicKey {
     pub fn of(key: &SigningKey) -> Self {
         Self(key.verifying_key().to_bytes())
@@ -73,13 +89,14 @@ impl PublicKey {
 }
 
 impl Hash {
+    /// The address of some content.
     pub fn of(bytes: &[u8]) -> Self {
-        Self(blake3::hash(bytes).into())
+        Proof::of(bytes).hash()
     }
 
     /// A hash for one purpose, which no hash for another purpose can equal.
     pub fn for_purpose(purpose: &str, value: &impl Serialize) -> Self {
-        Self::of(&super::codec::encode(&(purpose, value)))
+        Self(blake3::hash(&super::codec::encode(&(purpose, value))).into())
     }
 
     pub fn prefix<const N: usize>(&self) -> [u8; N] {

@@ -21,6 +21,8 @@ pub const FILE_BYTES_PER_APPLY: usize = 128 * MIB;
 pub const FILES_PER_APPLY: usize = 10_000;
 /// Files in one `apply`, counted again for each task, workflow and step that lists them.
 pub const FILE_LISTINGS_PER_APPLY: usize = 1_000_000;
+/// Rows in one `invite --from`.
+pub const NODES_PER_INVITE: usize = 100_000;
 pub const STEPS_PER_WORKFLOW: usize = 100_000;
 /// Levels in a tree of targets, the root included.
 pub const TARGET_DEPTH: usize = 1_000;

@@ -7,7 +7,8 @@ use super::codec;
 use super::edit::{Edit, SiteCopy};
 use super::frame::Holding;
 use super::grant::Credential;
-use super::id::Hash;
+use super::id::{Hash, Proof};
+use super::revocation::Revocation;
 use super::scaleset::RemoteOrder;
 use super::secret::{Secret, SecretKey};
 use super::site::{Bulletin, Founding};
@@ -51,6 +52,8 @@ records! {
     3 Presence(Presence) critical: false,
     4 Receipt(Vec<Holding>) critical: false,
     5 Filler(()) critical: false,
+    6 Revoked(Box<Revocation>) critical: true,
+    7 Possession(Vec<Proof>) critical: false,
     10 Edit(Edit) critical: true,
     11 SiteCopy(SiteCopy) critical: true,
     20 Submitted(Submitted) critical: true,

@@ -113,8 +113,9 @@ impl Group {
         let metrics = raft.metrics().borrow_watched().clone();
         let membership = metrics.membership_config.membership();
         let voters: BTreeSet<u64> = membership.voter_ids().collect();
-        let mut seats: Vec<(&u64, &Seat)> =
-            membership.nodes().filter(|(_, it)| Some(&it.name) != leaving).collect();
+        let stays =
+            |seat: &Seat| Some(&seat.name) != leaving && !self.charter.borrow().revoked.contains(&seat.key);
+        let mut seats: Vec<(&u64, &Seat)> = membership.nodes().filter(|(_, seat)| stays(seat)).collect();
         seats.sort_by_key(|(_, seat)| seat.since);
         let latest: BTreeMap<&Name, (u64, &Seat)> =
             seats.into_iter().map(|(id, seat)| (&seat.name, (*id, seat))).collect();
@@ -124,7 +125,7 @@ impl Group {
             let fit = answers(&metrics, *id) && matched >= metrics.last_log_index;
             Candidate {
                 id: *id,
-                votes: voters.iter().any(|id| membership.get_node(id).is_some_and(|it| it.name == seat.name)),
+                votes: voters.iter().any(|id| membership.get_node(id).is_some_and(|it| it.key == seat.key)),
                 leads: *id == metrics.id,
                 fit,
                 listens: self

@@ -41,7 +41,7 @@ pub struct Partial {
 
 fn read_chunk(file: &File, (range, hash): &(Range<u64>, Hash), buffer: &mut Vec<u8>) -> bool {
     buffer.resize((range.end - range.start) as usize, 0);
-    file.read_exact_at(buffer, range.start).is_ok() && Hash::of(buffer) == *hash
+    file.read_exact_at(buffer, range.start).is_ok() && Chunks::hash(buffer) == *hash
 }
 
 fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
@@ -165,7 +165,7 @@ impl Depot {
         draft.rewind()?;
         let [least, usual, most] = CHUNK_BYTES;
         let cut = StreamCDC::new(BufReader::new(draft.as_file()), least, usual, most);
-        let chunks = cut.map(|chunk| Ok(chunk.map(|it| (it.length as u32, Hash::of(&it.data)))?));
+        let chunks = cut.map(|chunk| Ok(chunk.map(|it| (it.length as u32, Chunks::hash(&it.data)))?));
         let chunks = Chunks(chunks.collect::<io::Result<_>>()?);
         let list = codec::encode(&chunks);
         if chunks.bytes() > ARTIFACT_BYTES || list.len() > BLOB_BYTES {

@@ -7,6 +7,7 @@ pub mod depot;
 mod index;
 mod journal;
 mod reader;
+mod refold;
 mod segment;
 mod tables;
 mod writer;

@@ -27,6 +27,10 @@ impl Reader {
         self.0.places.read().expect("no thread panics while it replaces a segment")
     }
 
+    pub(super) fn journal_folder(&self) -> &std::path::Path {
+        &self.0.journal
+    }
+
     pub fn journal_bytes(&self) -> u64 {
         self.0.index().bytes()
     }

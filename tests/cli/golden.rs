@@ -6,6 +6,7 @@ use bytes::Bytes;
 use data_encoding::HEXLOWER;
 use ed25519_dalek::{Signature, SigningKey};
 use outstation::model::allowance::Allowance;
+use outstation::model::artifact::Chunks;
 use outstation::model::bundle::{Parcel, Word};
 use outstation::model::codec::{decode, encode};
 use outstation::model::definition::Kind;
@@ -19,11 +20,13 @@ use outstation::model::job::{JobId, Question};
 use outstation::model::marks::Marks;
 use outstation::model::name::Name;
 use outstation::model::record::{Opening, Payload, Presence, Record};
+use outstation::model::revocation::{Kept, Revocation, Tag};
 use outstation::model::scaleset::{RemoteOrder, SetOrder};
 use outstation::model::secret::{Edition, Sealed, SealedValue, Secret, SecretKey};
 use outstation::model::site::*;
 use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
+use outstation::model::token::{Application, Token};
 use outstation::model::user::*;
 use outstation::model::work::*;
 use serde::Serialize;
@@ -86,6 +89,13 @@ fn word() -> Word {
     Word { heads: vec![holding()], artifacts: vec![HASH], wanted: vec![Item::Blob(HASH)] }
 }
 
+fn revocation() -> Revocation {
+    let branch =
+        (Tag::of_branch(&stream(), AT.incarnation), Kept { pruned: 1, head: 2, hash: Some([3; 16]) });
+    let grant = (Tag::of_grant(&identity().grant), Kept::default());
+    Revocation::parts(KEY, true, [branch, grant].into()).remove(0).signed_by(&identity().root.unwrap())
+}
+
 fn records() -> Vec<Record> {
     let (credential, values) = (identity().credential, || [("k".to_owned(), "v".to_owned())].into());
     let edit = |subject, value| Edit { subject, version: Version::after([], Incarnation(12)), value };
@@ -119,6 +129,8 @@ fn records() -> Vec<Record> {
         }),
         Record::Receipt(vec![holding()]),
         Record::Filler(()),
+        Record::Revoked(Box::new(revocation())),
+        Record::Possession(vec![Proof::of(&BYTES)]),
         Record::Edit(edit(Subject::definition(Namespace::Work, &name()), defined)),
         Record::SiteCopy(SiteCopy {
             revision: 2,
@@ -228,7 +240,11 @@ fn notes() -> Vec<Note> {
     vec![
         Note::Started { boot: BOOT, uptime: Period(1) },
         Note::Runner(RunnerId(Uuid::from_u128(1))),
-        Note::Invited { secret: HASH, seat: identity().grant.seat, expires: SteadyTime(1) },
+        Note::Invited {
+            secret: HASH,
+            seat: identity().grant.seat,
+            expires: Now { wall: WallTime(1), steady: SteadyTime(2) },
+        },
         Note::Redeemed { secret: HASH, key: KEY },
         Note::Cleared { stream: stream(), through: AT },
         Note::Fired { timetable, through: Some(WallTime(1)) },
@@ -285,10 +301,13 @@ fn every_type_keeps_its_bytes() {
         assert_eq!(Record::open(&envelope).as_ref(), Some(record));
         line("Record", record, &encode(&envelope))
     };
+    let token = Token { fleet: KEY, issuer: KEY, secret: [1; 16], addresses: Vec::new() };
     let chained = Record::Filler(()).seal(WallTime(1)).chain(&HASH);
     let made = [
         records().iter().map(sealed).collect(),
         vec![format!("Chain {chained}"), format!("RunId {}", RunId::derive(&KEY, &[1; 16]).assignment(2))],
+        vec![format!("Hash {}", Hash::of(&BYTES)), format!("Chunk {}", Chunks::hash(&BYTES))],
+        vec![format!("Application {}", Application::new(&token, KEY, [3; 32]))],
         lines("Greeting", greetings),
         lines("Frame", frames()),
         lines("Bulk", vec![Bulk::Piece(piece()), Bulk::Log { ticket: 1, packed: Some(BYTES) }]),

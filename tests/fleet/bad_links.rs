@@ -10,7 +10,7 @@ use outstation::home::Home;
 use outstation::link::{Connection, Endpoint, Route};
 use outstation::model::codec;
 use outstation::model::frame::Greeting;
-use outstation::model::grant::{Grant, Identity, Role, Seat};
+use outstation::model::grant::{Identity, Role, Seat};
 use outstation::model::token::Token;
 use outstation::model::uplink::Transport::{Quic, Tcp};
 use tokio::sync::Notify;
@@ -66,7 +66,7 @@ async fn grant_join(hub: Identity, connection: Connection) -> Option<()> {
         panic!()
     };
     let seat = Seat { role: Role::Edge, ..hub.grant.seat.clone() };
-    let credential = hub.issue(&Grant { key: connection.peer(), seal_key, seat })?;
+    let (_, credential) = hub.issue(connection.peer(), seal_key, seat)?;
     writer.send(&[codec::encode(&Greeting::Granted(Box::new(credential)))]).await.ok()?;
     writer.finish().await.ok()
 }

@@ -32,6 +32,81 @@ fn a_token_works_once_and_survives_a_restart_of_its_hub() {
 }
 
 #[test]
+fn a_token_expires_and_is_worthless_at_another_hub() {
+    let sandbox = Sandbox::new();
+    let (hub, edge) = (sandbox.folder("hub").founded().with_clock().started(), sandbox.folder("edge"));
+    let other = hub.enrol_behind("other", "--site annex --role hub", &hub);
+    let token = hub.ok("invite edge --site shop --expires 1h");
+    other.sync();
+    edge.run(&format!("join {token} --peer {}", other.address.unwrap())).fails(1, "not the hub that issued");
+    edge.ok(&format!("join {token} --request request"));
+    other.run("admit request grant").fails(1, "did not issue");
+    hub.shift_clock(jiff::SignedDuration::from_hours(2));
+    edge.run(&format!("join {token}")).fails(1, "has expired");
+    hub.run("admit request grant").fails(1, "has expired");
+}
+
+#[test]
+fn a_spreadsheet_invites_all_of_its_nodes_or_none() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let rows =
+        "Stores\r\n\r\nName;Site;Role;Carries;Town\r\nn1;north;;;Oslo\r\nvan;road;Relay;north, south;\r\n";
+    for (more, status, complaint) in [
+        ("n1;south", 2, "already listed"),
+        ("n2;south;egde", 2, "did you mean `edge`"),
+        ("hub;south", 1, "already joined"),
+    ] {
+        sandbox.write("nodes.csv", format!("{rows}{more}"));
+        hub.run("invite --from nodes.csv").fails(status, complaint);
+    }
+    sandbox.write("nodes.csv", rows);
+    let printed = hub.ok("invite --from nodes.csv");
+    let lines: Vec<_> = printed.lines().map(|line| line.rsplit_once(',').unwrap()).collect();
+    assert_eq!(
+        Vec::from_iter(lines.iter().map(|it| it.0)),
+        ["name,site,role", "n1,north,edge", "van,road,relay"]
+    );
+    for (folder, (_, token)) in ["n1", "van"].into_iter().zip(&lines[1..]) {
+        assert_eq!(sandbox.folder(folder).json(&format!("join {token}"))["node"], folder);
+    }
+    let van = Home::new(sandbox.path("van")).identity().unwrap().unwrap();
+    assert_eq!(json!(van.grant.seat.carries), json!(["north", "south"]));
+}
+
+#[test]
+fn a_site_that_never_connects_enrols_and_works_by_files() {
+    let sandbox = Sandbox::new();
+    let [hub, edge, finder] = ["hub", "edge", "finder"].map(|name| sandbox.folder(name));
+    hub.ok("init --name hub");
+    let hub = hub.started();
+    hub.run("invite edge --site island").fails(1, "--by-files");
+    let token = hub.ok("invite edge --site island --by-files");
+    edge.run(&format!("join {token}")).fails(2, "--request");
+    edge.ok(&format!("join {token} --request request"));
+    let keys = sandbox.read("edge/keys.json");
+    sandbox.write("cut", &sandbox.read("request")[..100]);
+    hub.run("admit cut grant").fails(2, "not a whole request");
+    hub.ok("admit request lost");
+    hub.ok("admit request grant");
+    finder.ok(&format!("join {token} --request second"));
+    hub.run("admit second other").fails(1, "already been used");
+    finder.run(&format!("join {token} --grant grant")).fails(1, "keys are not in this folder");
+    edge.ok(&format!("join {token} --grant grant"));
+    assert_eq!(sandbox.read("edge/keys.json"), keys);
+
+    let edge = edge.started();
+    hub.apply(&format!("{{kind: task, name: t, run: {NOTE}}}"));
+    let run = hub.submit("t --target edge");
+    hub.ok("bundle export --for edge out");
+    edge.ok("bundle import out");
+    assert_eq!(edge.wait(&run), "completed");
+    edge.ok("bundle export --for hub back");
+    hub.ok("bundle import back");
+    assert_eq!(hub.wait(&run), "completed");
+}
+
+#[test]
 fn a_node_of_another_fleet_gets_nothing() {
     let sandbox = Sandbox::new();
     let hub = sandbox.folder("hub").founded().with_env("OUTSTATION_LOG", "debug").started();

@@ -21,6 +21,7 @@ mod outages;
 mod people;
 mod relay;
 mod retention;
+mod revoking;
 mod runner;
 mod scalesets;
 mod secrets;

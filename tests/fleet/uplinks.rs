@@ -9,7 +9,7 @@ use outstation::actors::greeting::as_dialer;
 use outstation::admin::messages::Status;
 use outstation::home::Home;
 use outstation::link::Endpoint;
-use outstation::model::grant::{Grant, Identity, Role, Seat};
+use outstation::model::grant::{Identity, Role, Seat};
 use outstation::model::id::PublicKey;
 use outstation::model::name::Name;
 use rand::rngs::StdRng;
@@ -184,17 +184,10 @@ const SITES: usize = 1000;
 async fn stay_connected(hub: Arc<Identity>, address: String, number: usize, greeted: mpsc::Sender<Instant>) {
     let key = SigningKey::from_bytes(blake3::hash(&number.to_le_bytes()).as_bytes());
     let name: Name = format!("site-{number}").parse().unwrap();
-    let seat = Seat { name: name.clone(), site: name, role: Role::Edge, carries: Vec::new() };
-    let grant = Grant { key: PublicKey::of(&key), seal_key: [0; 32], seat };
+    let seat = Seat::new(name.clone(), name, Role::Edge);
+    let (grant, credential) = hub.issue(PublicKey::of(&key), [0; 32], seat).unwrap();
     let endpoint = Endpoint::bind(&key, None).unwrap();
-    let identity = Identity {
-        fleet: hub.fleet,
-        key,
-        unseal: [0; 32],
-        credential: hub.issue(&grant).unwrap(),
-        grant,
-        root: None,
-    };
+    let identity = Identity { fleet: hub.fleet, key, unseal: [0; 32], credential, grant, root: None };
     loop {
         let connection = endpoint.dial(&address, &Notify::new()).await;
         if as_dialer(connection.clone(), &identity).await.is_ok() {

@@ -9,8 +9,8 @@ use outstation::model::id::{BootId, Incarnation};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
 use rand::RngExt;
 
-use crate::disk::{MemoryShelf, Pieces};
-use crate::fleet::{Event, Fleet, Instant, wall};
+use crate::disk::{MemoryShelf, Pieces, refold};
+use crate::fleet::{Event, Fleet, Instant, Machine, wall};
 use crate::promises::{Acknowledgement, Fingerprints};
 use crate::view::View;
 
@@ -172,7 +172,7 @@ impl Fleet {
         let pieces = (saves && agent.node.has_unsaved()).then(|| agent.node.pieces());
         let sieve = pieces.as_ref().and_then(|_| agent.node.sieve());
         agent.shelf.put(&[], pieces.iter().flatten().cloned());
-        let (then, steady) = agent.started;
+        let ((then, steady), agent_needs_refolding) = (agent.started, agent.node.needs_refolding());
         let wake = agent.node.wake().map(|wake| then + wake.since(steady).0);
         if !(batch.entries.is_empty() && batch.effects.is_empty() && pieces.is_none()) {
             let due = self.now + if batch.entries.is_empty() { 0 } else { delay };
@@ -188,9 +188,24 @@ impl Fleet {
             });
             self.schedule(due, Event::Commit(index));
         }
-        if let Some(wake) = wake {
+        if agent_needs_refolding {
+            self.refold(index);
+        } else if let Some(wake) = wake {
             self.poll_by(index, wake);
         }
+    }
+
+    fn refold(&mut self, index: usize) {
+        self.trace(index, || "folds its journal again".to_owned());
+        let Machine { agent: Some(agent), disk, .. } = &mut self.machines[index] else { return };
+        let mut journal = disk.journal.clone();
+        for Uncommitted { batch, sieve, .. } in &mut agent.uncommitted {
+            journal.extend(batch.entries.clone());
+            *sieve = None;
+        }
+        refold(&mut agent.node, &agent.shelf, &journal);
+        self.poll(index);
+        self.dial_all();
     }
 
     fn trace_batch(&self, index: usize, batch: &Batch) {

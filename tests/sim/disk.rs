@@ -77,6 +77,13 @@ pub fn spans(entries: &[Entry]) -> impl DoubleEndedIterator<Item = &Span> {
     entries.iter().filter_map(|entry| if let Entry::Span(span) = entry { Some(span) } else { None })
 }
 
+/// If a revocation calls for it.
+pub fn refold(node: &mut Node, shelf: &MemoryShelf, journal: &[Entry]) {
+    while node.needs_refolding() {
+        node.refold(Box::new(shelf.clone()), |node| journal.iter().for_each(|entry| node.replay(entry)));
+    }
+}
+
 impl Disk {
     pub fn commit(&mut self, entries: Vec<Entry>, pieces: Option<Pieces>) {
         self.journal.extend(entries);
@@ -114,6 +121,7 @@ impl Disk {
         for entry in &self.journal[self.saved..] {
             node.replay(entry);
         }
+        refold(&mut node, &shelf, &self.journal);
         self.artifacts.iter().for_each(|content| node.handle_artifact(*content));
         (node, shelf)
     }

@@ -6,7 +6,7 @@ use ed25519_dalek::SigningKey;
 use outstation::engine::Settings;
 use outstation::engine::effect::PeerId;
 use outstation::engine::pruning::Retention;
-use outstation::model::grant::{Grant, Identity, Role, Seat};
+use outstation::model::grant::{Identity, Role, Seat};
 use outstation::model::id::{BootId, PublicKey, RunnerId};
 use outstation::model::job::{JobId, JobResult};
 use outstation::model::name::Name;
@@ -145,21 +145,17 @@ impl Fleet {
 
     pub fn join(&mut self, node: &str, site: &str, role: Role, carries: &[&str]) {
         let carries = carries.iter().copied().map(name).collect();
-        let seat = Seat { name: name(node), site: name(site), role, carries };
+        self.join_at("hub", Seat { carries, ..Seat::new(name(node), name(site), role) });
+    }
+
+    pub fn join_at(&mut self, hub: &str, seat: Seat) {
         let (key, secret) = (self.new_key(), self.random.random());
-        let grant = Grant { key: PublicKey::of(&key), seal_key: [0; 32], seat: seat.clone() };
-        let credential = self.at("hub", |hub| {
+        let credential = self.at(hub, |hub| {
             hub.handle_invite(&secret, seat, Period::days(1)).unwrap();
-            hub.handle_join(grant.key, &secret, grant.seal_key).unwrap()
+            hub.handle_join(PublicKey::of(&key), &secret, [0; 32]).unwrap()
         });
-        self.add(Identity {
-            fleet: self.machines[0].identity.fleet,
-            key,
-            unseal: [0; 32],
-            grant,
-            credential,
-            root: None,
-        });
+        let (fleet, grant) = (self.machines[0].identity.fleet, credential.claims().unwrap());
+        self.add(Identity { fleet, key, unseal: [0; 32], grant, credential, root: None });
     }
 
     /// From now on every node prunes the runs that have ended this long ago.
@@ -180,8 +176,9 @@ impl Fleet {
         self.link("hub", node);
     }
 
+    /// The latest of that name.
     pub fn index(&self, node: &str) -> usize {
-        self.machines.iter().position(|machine| machine.seat().name.as_str() == node).unwrap()
+        self.machines.iter().rposition(|machine| machine.seat().name.as_str() == node).unwrap()
     }
 
     pub fn machine(&mut self, node: &str) -> &mut Machine {

@@ -85,7 +85,11 @@ impl Fleet {
 
     pub fn dial(&mut self, from: usize, to: usize) {
         let (ends, up) = ([from, to], self.is_up(from) && self.is_up(to));
-        let network = &mut self.network;
+        let bars = |near: usize, far: usize| {
+            let (agent, grant) = (self.machines[near].agent.as_ref(), &self.machines[far].identity.grant);
+            agent.is_some_and(|agent| agent.node.known().members.revocations().bars(grant))
+        };
+        let (up, network) = (up && !bars(from, to) && !bars(to, from), &mut self.network);
         if !up || network.cut.contains(&ends) || network.connections.values().any(|it| it.ends == ends) {
             return;
         }
@@ -129,6 +133,10 @@ impl Fleet {
                 self.send(machine, peer, message);
             }
             PeerEffect::StopServing(_) => {}
+            PeerEffect::Close(_) if self.promises.revoking => {
+                let ends = self.network.connections.get(&peer).map(|connection| connection.ends);
+                self.break_connections(|other| Some(*other) == ends);
+            }
             PeerEffect::Close(reason) => panic!("an honest peer was shut out: {reason}"),
         }
     }

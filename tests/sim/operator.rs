@@ -7,7 +7,8 @@ use outstation::engine::tasking::{Live, RunRequest, RunState, State, Work};
 use outstation::engine::{Node, Refusal};
 use outstation::manifest;
 use outstation::model::definition::{Kind, Values};
-use outstation::model::id::{Hash, RunId};
+use outstation::model::edit::Namespace;
+use outstation::model::id::{Hash, Proof, RunId};
 
 use crate::fleet::{Fleet, name};
 use crate::runner::Launch;
@@ -47,9 +48,10 @@ impl Fleet {
 
     /// Returns its hash, which here follows from its label.
     pub fn push(&mut self, node: &str, label: &str) -> Hash {
-        let content = Hash::of(label.as_bytes());
+        let proof = Proof::of(label.as_bytes());
+        let content = proof.hash();
         self.machine(node).disk.artifacts.insert(content);
-        self.order(node, |node| node.handle_push(&label.parse().unwrap(), content, 1));
+        self.order(node, |node| node.handle_push(&label.parse().unwrap(), proof, 1));
         content
     }
 
@@ -78,6 +80,15 @@ impl Fleet {
     pub fn order<T>(&mut self, node: &str, command: impl FnOnce(&mut Node) -> Result<T, Refusal>) {
         self.at(node, command).unwrap();
         self.pass("1s");
+    }
+
+    pub fn revoke(&mut self, hub: &str, node: &str) {
+        self.promises.revoking = true;
+        self.order(hub, |hub| hub.handle_revoke(&name(node)));
+    }
+
+    pub fn defines(&mut self, node: &str, work: &str) -> bool {
+        self.node(node).known().defined(Namespace::Work, &name(work)).is_some()
     }
 
     pub fn switch(&mut self, node: &str, kind: Kind, what: &str, step: Option<&str>, on: bool) {

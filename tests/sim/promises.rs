@@ -78,6 +78,8 @@ pub struct Promises {
     pub rolled_back: bool,
     /// Nodes prune, so the records that they have folded no longer say what they hold.
     pub pruning: bool,
+    /// Nodes are revoked, which closes connections and changes what a run's records say.
+    pub revoking: bool,
     /// Each that a hub has seen at its end, and that may so be pruned.
     pub ended: BTreeSet<RunId>,
     /// Someone has asked for a retry, which lifts a cancel.
@@ -133,7 +135,10 @@ impl Promises {
         let floor =
             |id: &StreamId, end: &Position| node.known().streams.get(id).unwrap().floor(end.incarnation);
         let above = ends.filter(|(id, end)| end.count > floor(id, end));
-        assert_eq!(heads(node), above.collect::<Vec<_>>(), "a node holds all that is durable");
+        // What follows a void floor may be stranded behind a compaction.
+        let stands = |(id, _): &(StreamId, Position)| !node.known().members.is_revoked(&id.author);
+        let held: Vec<_> = heads(node).into_iter().filter(stands).collect();
+        assert_eq!(held, above.filter(stands).collect::<Vec<_>>(), "a node holds all that is durable");
         for (run, _) in self.acknowledged.iter().filter(|(_, at)| **at == machine) {
             assert!(
                 node.runs().contains(*run) || self.may_be_pruned(run),
@@ -162,7 +167,7 @@ impl Promises {
                 self.plans.entry(run).or_insert_with(|| (live.plan.clone(), Arc::clone(&live.recipe)));
             }
             // A node that joins changes what is shown without any record of the run.
-            if !self.pruning && live.owners.iter().all(|owner| owner.key.is_some()) {
+            if !self.pruning && !self.revoking && live.owners.iter().all(|owner| owner.key.is_some()) {
                 let shown = (live.state(), states(node, run).unwrap());
                 let key = (run, agent.fingerprints.0[&run], seat.scope());
                 let first = self.shown.entry(key).or_insert_with(|| shown.clone());

@@ -50,6 +50,10 @@ impl Export<'_> {
     fn records(&mut self, mut gap: Gap) -> anyhow::Result<()> {
         while gap.after.count < gap.through {
             let (spans, reached) = self.shared.pack(&gap)?;
+            // What a compaction dropped under a void floor may be in the journal out of order.
+            if reached == gap.after.count && self.shared.revocations.borrow().names(&gap.stream.author) {
+                break;
+            }
             ensure!(reached > gap.after.count, "records were pruned meanwhile; export it again");
             for span in spans {
                 self.sealer.put(&Parcel::Records(Box::new(span)))?;

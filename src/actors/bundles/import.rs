@@ -66,6 +66,7 @@ pub fn import(shared: &Shared, file: &File) -> anyhow::Result<views::Bundle> {
     };
     let (spans, incomplete, baseless, gathered, artifact, log) = Default::default();
     let mut import = Import { shared, sender, report, spans, incomplete, baseless, gathered, artifact, log };
+    import.call(|node, sender| node.check_sender(sender))??;
     let (mut unsealer, mut word) = (open(shared, file)?, Word::default());
     while let Some(parcel) = unsealer.next()? {
         if import.spans.len() == SPANS_AT_ONCE || !matches!(parcel, Parcel::Records(_)) {
@@ -140,7 +141,7 @@ impl Import<'_> {
                 wanted
             })?);
         } else if self.call(move |node, sender| {
-            !node.holds(item) && node.known().blobs.readable_by(&hash, &sender.seat)
+            !node.holds(item) && node.known().blobs.is_named_to(&hash, &sender.seat)
         })? {
             self.artifact =
                 Some(self.shared.depot.receive_apart(&bytes).context("cannot store an artifact")?);

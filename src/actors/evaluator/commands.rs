@@ -9,21 +9,24 @@ use crate::model::token::Token;
 use tokio::sync::oneshot;
 
 impl Evaluator {
-    fn invite(&mut self, m::Invite { seat, valid_for }: m::Invite) -> Answer {
-        let addresses = self.setup.settings.addresses.clone();
-        if addresses.is_empty() && self.node.known().me.seat.is_hub() {
+    fn invite(&mut self, m::Invite { vacancies, valid_for, by_files }: m::Invite) -> Answer {
+        let seats: Vec<_> =
+            vacancies.into_iter().map(|it| self.node.seat_for(it)).collect::<Result<_, _>>()?;
+        let addresses = if by_files { Vec::new() } else { self.setup.settings.addresses.clone() };
+        if addresses.is_empty() && !by_files {
             let refusal = Refusal::new("this hub does not listen, so no node could reach it to join");
-            return Err(
-                refusal.hint("set `listen = \"0.0.0.0:7400\"` in its node.toml, and restart the agent")
-            );
+            return Err(refusal.hint(
+                "set `listen = \"0.0.0.0:7400\"` in its node.toml, and restart the agent; or add --by-files",
+            ));
         }
-        let mut secret = [0; 16];
-        getrandom::fill(&mut secret).map_err(|error| Refusal::new(error.to_string()))?;
-        self.node.handle_invite(&secret, seat, valid_for)?;
-        Ok(m::Invite::reply(
-            Token { fleet: self.setup.fleet, issuer: self.node.known().me.key, secret, addresses }
-                .to_string(),
-        ))
+        let (fleet, issuer, mut tokens) = (self.setup.fleet, self.node.known().me.key, Vec::new());
+        for seat in seats {
+            let mut secret = [0; 16];
+            getrandom::fill(&mut secret).map_err(|error| Refusal::new(error.to_string()))?;
+            self.node.handle_invite(&secret, seat.clone(), valid_for)?;
+            tokens.push((seat, Token { fleet, issuer, secret, addresses: addresses.clone() }.to_string()));
+        }
+        Ok(m::Invite::reply(tokens))
     }
 
     fn sync(&mut self, m::Sync { peer, patience }: m::Sync, to: oneshot::Sender<Answer>) {

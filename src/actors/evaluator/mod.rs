@@ -3,12 +3,13 @@
 mod commands;
 mod guests;
 mod messages;
+mod revocations;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, mpsc};
 
 use actix::{Actor, Addr, AsyncContext, Context, SpawnHandle};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, oneshot, watch};
 
 use self::guests::Guests;
 pub use self::guests::Welcome;
@@ -21,6 +22,7 @@ use super::syncs::Syncs;
 use super::watchdog::{Guard, Lifeline};
 use crate::admin::messages::Answer;
 use crate::admin::{Awaited, Contacts, Sight};
+use crate::engine::authority::Revocations;
 use crate::engine::effect::{Effect, PeerId};
 use crate::engine::{Node, Settings};
 use crate::model::grant::Grant;
@@ -42,6 +44,7 @@ pub struct Setup {
     pub started: (Period, SteadyTime),
     pub provokable: bool,
     pub reader: Reader,
+    pub revocations: watch::Sender<Arc<Revocations>>,
     pub janitor: Arc<Notify>,
     pub competitor: Addr<Competitor>,
     pub switchboard: Option<Addr<Switchboard>>,
@@ -73,6 +76,7 @@ pub struct Evaluator {
     /// If nothing has changed by then, the node is idle and gives back memory.
     idle_at: Option<SteadyTime>,
     timer: Option<(SteadyTime, SpawnHandle)>,
+    lifeline: Lifeline,
     _guard: Guard,
 }
 
@@ -96,6 +100,7 @@ impl Evaluator {
             save_cost: Period(0),
             idle_at: None,
             timer: None,
+            lifeline: lifeline.clone(),
             _guard: lifeline.guard("evaluator"),
         }
     }
@@ -133,15 +138,22 @@ impl Evaluator {
         self.answer_those_waiting(now.steady);
         self.guests.review(self.node.known());
         self.look_for_mates();
+        self.tell_of_revocations();
         let deeds = std::mem::take(&mut self.deeds);
         if let Some(committer) =
             self.committer.as_ref().filter(|_| !batch.entries.is_empty() || !deeds.is_empty())
         {
             committer.commit(batch.entries, deeds);
         }
+        if self.refold_if_due() {
+            return self.turn(context, Self::idle);
+        }
         self.save_if_due(now.steady);
         self.set_timer(context, now.steady);
     }
+
+    /// A turn that a turn calls for.
+    fn idle(&mut self) {}
 
     fn tell_competitor(&mut self, news: News) {
         let competitor = self.setup.competitor.clone();

@@ -80,7 +80,8 @@ impl Links {
         loop {
             let connection = endpoint.dial_route(&route, &hurry).await;
             pause = (pause * 2).min(REDIAL_PAUSES.1);
-            if let Ok(greeted) = greeting::as_mate(connection, &self.shared.identity).await {
+            let greeted = greeting::as_mate(connection, &self.shared.identity).await;
+            if let Ok(greeted) = greeted.and_then(|it| it.unless_revoked(&self.shared)) {
                 let began = tokio::time::Instant::now();
                 let _ = actix::spawn(Rc::clone(&self).serve(Rc::clone(&group), greeted)).await;
                 if began.elapsed() > pause {
@@ -134,8 +135,11 @@ impl Links {
                 }
             }
         };
-        let outcome: anyhow::Result<()> =
-            tokio::select! { outcome = write => outcome, outcome = read => outcome };
+        let outcome: anyhow::Result<()> = tokio::select! {
+            outcome = self.shared.while_standing(&grant) => outcome,
+            outcome = write => outcome,
+            outcome = read => outcome,
+        };
         line.connection.close(&outcome.err().map(|error| error.to_string()).unwrap_or_default());
         self.lines.borrow_mut().retain(|(_, other)| !Rc::ptr_eq(other, &line));
     }

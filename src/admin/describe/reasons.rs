@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::RunSight;
 use crate::admin::views::State;
 use crate::engine::supervision::policy;
-use crate::engine::tasking::{Hold, Holds, Verdict};
+use crate::engine::tasking::{ABANDONED, Hold, Holds, Verdict};
 use crate::model::definition::When;
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
@@ -95,6 +95,9 @@ impl<'a> Reasons<'a> {
             State::Completed if self.predates_a_retry(index) => {
                 return Some("it ran before the retry, and what has completed never runs again".to_owned());
             }
+            State::Interrupted if live.is_abandoned(self.run.facts, index) => {
+                return Some(ABANDONED.to_owned());
+            }
             State::Completed | State::Failed | State::Interrupted => return recorded,
             State::Cancelled => return recorded.or_else(|| Some("the run was cancelled".to_owned())),
             State::Skipped => return Some(self.skipped(index)),
@@ -163,6 +166,11 @@ impl<'a> Reasons<'a> {
             return Some(format!("waits for wave {} to be released", wave + 1));
         }
         let known = self.run.sight.known;
+        if known.members.is_revoked(&key) {
+            return Some(format!(
+                "waits for a node to replace {node}: `outstation invite NAME --replaces {node}`"
+            ));
+        }
         if let Some(name) = *self.secrets.entry(key).or_insert_with(|| live.missing_secret(owner, known)) {
             return self.hold(Hold::Secret(name.clone()), index);
         }

@@ -32,7 +32,7 @@ impl RunSight<'_> {
             |owner: &usize| live.owners[*owner].scope.as_ref().is_some_and(|scope| filed.scope.covers(scope));
         owners.into_iter().filter(obeys).collect::<Vec<_>>().into_iter().filter_map(move |owner| {
             let key = live.owners[owner].key?;
-            let answer = self.facts.reports.get(&key).and_then(|report| report.answers.get(&id));
+            let answer = live.owners[owner].reports(self.facts).find_map(|report| report.answers.get(&id));
             Some((&plan.owners[owner].name, key, answer.map(|(refusal, _)| refusal.as_ref())))
         })
     }

@@ -6,7 +6,7 @@ use crate::admin::views::{self, State};
 use crate::engine::Refusal;
 use crate::engine::tasking::{Planned, Summary};
 use crate::model::definition::Kind;
-use crate::model::id::{Ordinal, RunId};
+use crate::model::id::{Ordinal, PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
 use crate::model::work::Phase;
@@ -97,7 +97,17 @@ impl RunSight<'_> {
     }
 
     pub(super) fn node_of(&self, index: usize) -> &Name {
-        &self.live.plan.owners[self.live.plan.target_of(index).owner as usize].name
+        let (owner, members) = (self.live.owner(index), &self.sight.known.members);
+        let (slot, ordinal) = (self.live.slot(self.facts, index), &self.live.plan.assignments[index].ordinal);
+        let reported = |key: &&PublicKey| {
+            let own = self.facts.reports.get(key).and_then(|report| report.slots.get(ordinal));
+            own.zip(slot).is_some_and(|(own, slot)| std::ptr::eq(own, slot))
+        };
+        let key = owner.predecessors.iter().find(reported).or(owner.key.as_ref());
+        let planned = &self.live.plan.owners[self.live.plan.target_of(index).owner as usize];
+        key.filter(|_| !owner.predecessors.is_empty())
+            .and_then(|key| members.seat(key))
+            .map_or(&planned.name, |it| &it.name)
     }
 
     fn as_of(&self, index: usize) -> Option<jiff::Timestamp> {

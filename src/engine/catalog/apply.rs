@@ -17,6 +17,9 @@ use crate::model::name::Name;
 use crate::model::record::{Payload, Record};
 use crate::model::stream::Audience;
 
+/// A hub does not follow a site's edit that is further ahead of its own, or one site could use up the fleet's count.
+const GENERATIONS_AHEAD: u64 = 1 << 32;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -153,8 +156,12 @@ impl Node {
     }
 
     fn overriding_edit(&self, subject: Subject, value: Value, scope: &Scope) -> Edit {
-        let seen = self.known.catalog.histories.get(&subject).into_iter().flat_map(|history| history.all());
-        let replaced = seen.filter(|edition| edition.scope.covers(scope) || scope.covers(&edition.scope));
+        let seen = self.known.catalog.histories.get(&subject).into_iter().flat_map(History::all);
+        let own = seen.clone().filter(|edition| edition.scope.covers(scope));
+        let highest = own.map(|edition| edition.version.generation).max().unwrap_or(0);
+        let is_credible = |version: &Version| version.generation <= highest.saturating_add(GENERATIONS_AHEAD);
+        let replaced =
+            seen.filter(|it| it.scope.covers(scope) || (scope.covers(&it.scope) && is_credible(&it.version)));
         Edit {
             version: Version::after(replaced.map(|edition| &edition.version), self.incarnation),
             subject,

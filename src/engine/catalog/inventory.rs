@@ -34,6 +34,8 @@ pub struct Inventory {
     items: Vec<Item>,
     /// Indices in the order of their names.
     by_name: Vec<u32>,
+    /// Wherever a replaced node's name stands, it means the node in its place.
+    aliases: BTreeMap<Name, Name>,
 }
 
 /// A target before it has its place in a tree.
@@ -71,7 +73,10 @@ impl Inventory {
 
     fn build<'a>(known: &'a Known, choose: impl Fn(&Name, &'a History) -> Option<&'a Edition>) -> Self {
         let (mut kinds, mut named, mut all_properties) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+        let aliases = known.members.aliases();
+        let present = |name: Name| aliases.get(&name).cloned().unwrap_or(name);
         let mut draft = |Target { kind, parent, node, properties }, scope| {
+            let (parent, node) = (parent.map(present), node.map(present));
             let [parent, node] = [parent, node].map(|name| name.map(|name| shared(&mut named, name)));
             Draft {
                 kind: shared(&mut kinds, Arc::from(kind)),
@@ -88,12 +93,16 @@ impl Inventory {
             let target = Target { kind: NODE_TYPE.to_owned(), node: Some(name.clone()), ..Target::default() };
             drafts.insert(name, draft(target, &Scope::Fleet));
         }
-        for (name, history) in known.catalog.definitions(Namespace::Target) {
+        // A replaced node's definition comes first, so that its heir's own takes its place.
+        let definitions = || known.catalog.definitions(Namespace::Target);
+        let inherited =
+            definitions().take_while(|_| !aliases.is_empty()).filter(|it| aliases.contains_key(it.0));
+        for (name, history) in inherited.chain(definitions().filter(|it| !aliases.contains_key(it.0))) {
             let Some(edition) = choose(name, history) else { continue };
             if let Some(Definition::Target(target)) =
                 edition.definition().and_then(|(_, body)| known.definition(body))
             {
-                drafts.insert(name, draft(target, &edition.scope));
+                drafts.insert(aliases.get(name).unwrap_or(name), draft(target, &edition.scope));
             }
         }
         // A site may hang a target only under one that it knows, or a run would bring it others' properties.
@@ -136,7 +145,7 @@ impl Inventory {
         }
         let mut by_name: Vec<u32> = (0..items.len() as u32).collect();
         by_name.sort_unstable_by_key(|index| &items[*index as usize].name);
-        Self { items, by_name }
+        Self { items, by_name, aliases }
     }
 
     pub fn items(&self) -> &[Item] {
@@ -148,6 +157,7 @@ impl Inventory {
     }
 
     pub fn find(&self, name: &str) -> Option<u32> {
+        let name = self.aliases.get(name).map_or(name, Name::as_str);
         let at = self.by_name.binary_search_by(|index| self.get(*index).name.as_str().cmp(name)).ok()?;
         Some(self.by_name[at])
     }

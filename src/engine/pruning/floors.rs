@@ -43,9 +43,12 @@ impl Judge<'_> {
             |tier: Tier| !self.sure || run.and_then(|run| runs.tier(run)).is_some_and(|first| first <= tier);
         let (live, weight) = match (&record, &at.stream.audience) {
             (Record::Opening(_) | Record::Receipt(_) | Record::Filler(()), _) => (false, 0),
-            (Record::Granted(_) | Record::Founding(_), _) => (true, 0),
             (Record::UserAdded(_), _) => (true, 0),
             (Record::Act(act), _) => (known.audit.holds(&at.stream, act, envelope.at), 0),
+            (Record::Granted(_) | Record::Revoked(_) | Record::Founding(_), _) => (true, 0),
+            (Record::Possession(proofs), Audience::Orders(site)) => {
+                (proofs.iter().any(|proof| known.blobs.is_named_by(&proof.hash(), site)), 0)
+            }
             (Record::Bulletin(it), Audience::Reports(site)) => {
                 // A founder that loses its data must find out that its group has begun.
                 let founder = self.node.site.group(site).is_some_and(|group| group.founder == known.me.key);

@@ -20,6 +20,8 @@ const HEADS_PER_RECEIPT: usize = 512;
 /// For so long a receipt waits for a plan or a definition, which outlasts a month's budget. The blob may have gone
 /// with a disk, and the site must not be kept from pruning for ever.
 const PATIENCE: Period = Period::days(32);
+/// A receipt that has waited for this long is an alarm.
+const WORRYING: Period = Period::minutes(60);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Receipts {
@@ -67,6 +69,18 @@ impl Receipts {
 }
 
 impl Node {
+    /// Each site whose receipt has waited for long, with how many blobs it waits for and for how much longer.
+    pub(in crate::engine) fn withheld_receipts(&self) -> impl Iterator<Item = (&Name, usize, Period)> {
+        let (now, blobs) = (self.known.now.steady, &self.known.blobs);
+        self.pruning.receipts.awaited.iter().filter_map(move |(site, awaited)| {
+            let missing =
+                awaited.iter().filter(|(hash, until)| **until > now && blobs.wanted().contains(hash));
+            let left: Vec<Period> = missing.map(|(_, until)| until.since(now)).collect();
+            let (least, most) = (left.iter().min()?, left.iter().max()?);
+            (least.0 + WORRYING.0 <= PATIENCE.0).then_some((site, left.len(), *most))
+        })
+    }
+
     pub(in crate::engine) fn fold_receipt(&mut self, site: &Name, holdings: Vec<Holding>) {
         let receipts = &mut self.pruning.receipts;
         receipts.owed.remove(site);

@@ -43,7 +43,7 @@ impl Node {
             let floors = stream.floors.iter().map(Floor::id).collect();
             (id.clone(), Shape { swept: stream.swept.clone(), cleared: stream.cleared.clone(), floors })
         });
-        let members = known.members.iter().chain(known.members.shadowed());
+        let members = known.members.ever();
         std::mem::take(&mut self.pruning.uncompacted).then(|| Sieve {
             streams: streams.collect(),
             members: members.map(|member| (member.grant.key, member.grant.clone())).collect(),

@@ -75,7 +75,8 @@ impl Node {
         }
         let may_have = |hash: &Hash| known.blobs.readable_by(hash, &recipient.seat);
         cargo.word.artifacts = known.artifacts.held().filter(may_have).collect();
-        cargo.word.wanted = self.wanted().filter(|item| may_have(&item.hash())).collect();
+        cargo.word.wanted =
+            self.wanted().filter(|item| known.blobs.is_named_to(&item.hash(), &recipient.seat)).collect();
 
         let mut sent: BTreeSet<Hash> = BTreeSet::new();
         for label in artifacts {
@@ -102,8 +103,8 @@ impl Node {
         let lacking = BTreeSet::from_iter(known.blobs.reachable(|_, _| false, &asked));
         let held: BTreeSet<Hash> =
             led_to(false, &BTreeSet::new()).into_iter().filter(|it| !lacking.contains(it)).collect();
-        cargo.items =
-            led_to(true, &asked).into_iter().filter(|it| !held.contains(it)).map(Item::Blob).collect();
+        let blobs = led_to(true, &asked).into_iter().filter(|it| !held.contains(it) && may_have(it));
+        cargo.items = blobs.map(Item::Blob).collect();
         let needed = self.artifacts_of_runs(|owner| {
             owner.key == recipient.key
                 || (!recipient.seat.is_hub() && recipient.seat.reads_output_of(&owner.seat))
@@ -122,21 +123,34 @@ impl Node {
         Ok(cargo)
     }
 
+    /// Before anything in the bundle is taken.
+    pub fn check_sender(&self, sender: &Grant) -> Result<(), Refusal> {
+        match self.known.members.revocations().bars(sender) {
+            true => {
+                Err(Refusal::new(format!("the bundle is from {}, which has been revoked", sender.seat.name)))
+            }
+            false => Ok(()),
+        }
+    }
+
     pub fn handle_bundled_floor(&mut self, sender: &Grant, floor: Floor) -> Result<(), Rejection> {
-        self.take_floor(&sender.seat, floor)
+        self.take_floor(sender, floor)
     }
 
     /// Returns how many of its records were news.
     pub fn handle_bundled_span(&mut self, sender: &Grant, span: Verified) -> Result<usize, Rejection> {
-        self.take_span(&sender.seat, span)
+        self.take_span(sender, span)
     }
 
     /// `cleared` is empty if anything in the bundle was not taken, since that may have been a cancel.
     /// False if this node has lost records that the sender left out. Those may say that an order has been carried out.
     pub fn handle_bundle_end(&mut self, sender: &Grant, mut word: Word, cleared: Vec<Holding>) -> bool {
         let caught_up = word.heads.iter().all(|Holding { stream, positions }| {
-            let stream = self.known.streams.get(stream);
-            positions.iter().all(|head| stream.is_some_and(|it| it.reach(head.incarnation) >= head.count))
+            let held = self.known.streams.get(stream);
+            self.known.members.is_revoked(&stream.author)
+                || positions
+                    .iter()
+                    .all(|head| held.is_some_and(|it| it.reach(head.incarnation) >= head.count))
         });
         if caught_up {
             self.take_cleared(&sender.seat, cleared);

@@ -106,7 +106,7 @@ impl Node {
             .map(|items| Vec::from_iter(items.iter().copied().filter(barred)));
         let offers: Vec<Item> =
             peer.trade.wants.iter().copied().filter(|item| self.may_serve(peer, *item)).collect();
-        let within_reach = |item: &Item| self.known.blobs.readable_by(&item.hash(), &peer.grant.seat);
+        let within_reach = |item: &Item| self.known.blobs.is_named_to(&item.hash(), &peer.grant.seat);
         let due: Vec<Item> = self.wanted().filter(within_reach).collect();
         self.peers.fetches.due.extend(due);
         for item in queued.iter().chain(&asked) {
@@ -227,7 +227,7 @@ impl Node {
                 && (!only_hubs || peer.grant.seat.is_hub())
                 && peer.may_carry(item)
                 && !peer.trade.lacks.contains(&item)
-                && self.known.blobs.readable_by(&hash, &peer.grant.seat)
+                && self.known.blobs.is_named_to(&hash, &peer.grant.seat)
                 && self.stand_in(peer).is_none()
         });
         let rank = |Peer { grant, answering, .. }: &Peer| {

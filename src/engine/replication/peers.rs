@@ -12,6 +12,7 @@ use super::standby::Standby;
 use super::streams::Rejection;
 use super::syncing::Syncing;
 use crate::engine::Node;
+use crate::engine::authority::REVOKED;
 use crate::engine::effect::{Effect, Gap, PeerEffect, PeerId};
 use crate::model::allowance::Allowance;
 use crate::model::bundle::Word;
@@ -20,7 +21,7 @@ use crate::model::floor::Floor;
 use crate::model::frame::{Frame, Holding};
 use crate::model::grant::{Grant, Seat};
 use crate::model::id::PublicKey;
-use crate::model::stream::{Location, StreamId};
+use crate::model::stream::{Location, Position, StreamId};
 use crate::model::time::SteadyTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,6 +123,9 @@ impl Peers {
 impl Node {
     /// The driver has verified the grant, and that its key is the one at the other end.
     pub fn handle_connected(&mut self, id: PeerId, grant: Grant, direction: Direction) {
+        if self.known.members.revocations().bars(&grant) {
+            return self.tell(id, PeerEffect::Close(REVOKED.to_owned()));
+        }
         self.known.members.note_heard(&grant.key, self.known.now.wall);
         let peer = Peer {
             grant,
@@ -309,23 +313,31 @@ impl Node {
         }
     }
 
-    fn check_carrier(&self, carrier: &Seat, stream: &StreamId) -> Result<(), Rejection> {
-        let entitled = carrier.reads(&stream.audience) && self.known.me.seat.reads(&stream.audience);
-        if entitled { Ok(()) } else { Err(Rejection::NotEntitled) }
+    fn check_carrier(&self, carrier: &Grant, stream: &StreamId) -> Result<(), Rejection> {
+        let entitled = carrier.seat.reads(&stream.audience) && self.known.me.seat.reads(&stream.audience);
+        let barred = self.known.members.revocations().bars(carrier);
+        if entitled && !barred { Ok(()) } else { Err(Rejection::NotEntitled) }
     }
 
     /// Admits a span by whatever path it came. Returns how many of its records were news.
-    pub(super) fn take_span(&mut self, carrier: &Seat, verified: Verified) -> Result<usize, Rejection> {
-        self.check_carrier(carrier, &verified.end().0)?;
-        let Some(span) = self.known.streams.admit(verified, &self.identity.fleet)? else { return Ok(0) };
+    pub(super) fn take_span(&mut self, carrier: &Grant, verified: Verified) -> Result<usize, Rejection> {
+        let (stream, _) = verified.end();
+        self.check_carrier(carrier, &stream)?;
+        let span = match self.known.streams.admit(verified, &self.identity.fleet) {
+            Ok(Some(span)) => span,
+            Ok(None) => return Ok(0),
+            // The carrier follows a floor that it has yet to learn is void.
+            Err(Rejection::Gap) if self.known.members.is_revoked(&stream.author) => return Ok(0),
+            Err(rejection) => return Err(rejection),
+        };
         let records = span.records.len();
         self.enter(Entry::Span(span));
         Ok(records)
     }
 
-    pub(super) fn take_floor(&mut self, carrier: &Seat, floor: Floor) -> Result<(), Rejection> {
+    pub(super) fn take_floor(&mut self, carrier: &Grant, floor: Floor) -> Result<(), Rejection> {
         self.check_carrier(carrier, &floor.stream)?;
-        if self.known.streams.admit_floor(&floor)? {
+        if self.known.honours(&floor) && self.known.streams.admit_floor(&floor)? {
             if !floor.is_genuine(&self.identity.fleet) {
                 return Err(Rejection::Forged);
             }
@@ -357,7 +369,7 @@ impl Node {
     pub fn handle_span(&mut self, id: PeerId, verified: Verified) {
         let Some(grant) = self.peers.stir(id).map(|peer| peer.grant.clone()) else { return };
         let (stream, end) = verified.end();
-        match (self.take_span(&grant.seat, verified), self.peers.exchange(id)) {
+        match (self.take_span(&grant, verified), self.peers.exchange(id)) {
             (Ok(_), Some(exchange)) => {
                 exchange.handle_holds(&stream, end);
                 if stream.author == grant.key {
@@ -370,8 +382,8 @@ impl Node {
     }
 
     fn handle_floor(&mut self, id: PeerId, floor: Floor) {
-        let Some(seat) = self.peers.stir(id).map(|peer| peer.grant.seat.clone()) else { return };
-        match (self.take_floor(&seat, floor.clone()), self.peers.exchange(id)) {
+        let Some(grant) = self.peers.stir(id).map(|peer| peer.grant.clone()) else { return };
+        match (self.take_floor(&grant, floor.clone()), self.peers.exchange(id)) {
             (Ok(()), Some(exchange)) => exchange.handle_holds_floor(&floor),
             (Ok(()), None) => {}
             (Err(rejection), _) => self.reject(id, floor.stream, &rejection),
@@ -393,8 +405,31 @@ impl Node {
         self.tell(id, PeerEffect::Close(reason));
     }
 
+    fn close_those(&mut self, chosen: impl Fn(&Grant) -> bool, reason: &str) {
+        let ids = self.peers.connected.iter().filter(|(_, peer)| chosen(&peer.grant)).map(|(id, _)| *id);
+        for id in ids.collect::<Vec<_>>() {
+            self.close(id, reason.to_owned());
+        }
+    }
+
+    pub(in crate::engine) fn close_barred(&mut self) {
+        let revocations = std::sync::Arc::clone(self.known.members.revocations());
+        self.close_those(|grant| revocations.bars(grant), REVOKED);
+    }
+
+    pub(in crate::engine) fn close_all(&mut self, reason: &str) {
+        self.close_those(|_| true, reason);
+    }
+
     /// The driver has carried out a `SendRecords` as far as `reached`. Pruning may have left it nothing to send.
     pub fn handle_sent(&mut self, id: PeerId, gap: &Gap, reached: u64) {
+        // What a compaction dropped under a void floor may be in the journal out of order. Another peer has it.
+        let passed = reached == gap.after.count && self.known.members.is_revoked(&gap.stream.author);
+        if let Some(exchange) = self.peers.exchange(id).filter(|_| passed) {
+            exchange.handle_holds(&gap.stream, Position { count: gap.through, ..gap.after });
+            exchange.handle_sent(gap, reached, &self.known.streams);
+            return;
+        }
         if self.peers.exchange(id).is_some_and(|it| !it.handle_sent(gap, reached, &self.known.streams)) {
             self.close(id, "this node cannot find records that it should hold".to_owned());
         }

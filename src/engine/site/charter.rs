@@ -1,6 +1,6 @@
 //! All that the site's keepers need to know of the records, as one value.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::Node;
 use crate::engine::authority::Member;
@@ -41,6 +41,8 @@ pub struct Charter {
     pub may_found: bool,
     /// This node too.
     pub mates: BTreeMap<Name, Mate>,
+    /// The nodes of this site that must leave its group.
+    pub revoked: BTreeSet<PublicKey>,
     /// Those that are active. `None`: it or one of its files has yet to arrive.
     pub standing: BTreeMap<(Namespace, Name), Option<Standing>>,
     pub sets: Duties,
@@ -52,15 +54,18 @@ pub struct Charter {
 impl Node {
     /// `None` if nothing that it follows from has changed since the last call.
     pub fn charter(&mut self) -> Option<Charter> {
-        std::mem::take(&mut self.site.charter_due).then(|| self.draw_up_charter())
+        (!self.needs_refolding() && std::mem::take(&mut self.site.charter_due))
+            .then(|| self.draw_up_charter())
     }
 
     fn draw_up_charter(&self) -> Charter {
         let (known, me) = (&self.known, &self.known.me);
         let (scope, mut charter) = (me.seat.scope(), Charter::default());
-        if me.seat.role == Role::Relay {
+        if me.seat.role == Role::Relay || known.members.is_revoked(&me.key) {
             return charter;
         }
+        let revoked = known.members.ever().filter(|it| it.revoked && it.grant.seat.site == me.seat.site);
+        charter.revoked = revoked.map(|member| member.grant.key).collect();
         (charter.group, charter.may_found) = (self.site.group(&me.seat.site), self.may_found());
         charter.sets = self.set_duties();
         charter.secrets = known.secrets.opened.clone();

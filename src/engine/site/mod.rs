@@ -2,6 +2,7 @@
 
 mod charter;
 mod claims;
+mod refounding;
 mod state;
 pub mod voters;
 

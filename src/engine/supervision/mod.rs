@@ -3,7 +3,7 @@
 mod environment;
 pub mod policy;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::policy::Circumstances;
@@ -22,6 +22,8 @@ pub struct Supervision {
     pub(super) runner: Option<RunnerId>,
     attached: bool,
     suspended: bool,
+    /// Jobs of runs that a revocation has made void.
+    void: BTreeSet<JobId>,
     /// What the runner has, each with whether it has been told to stop.
     jobs: BTreeMap<JobId, bool>,
 }
@@ -116,13 +118,25 @@ impl Node {
         }
     }
 
+    /// These runs had their plans before the journal was folded again.
+    pub(super) fn stop_void_jobs(&mut self, had_plans: &[RunId]) {
+        for job in self.supervision.job_ids().filter(|job| had_plans.contains(&job.run)).collect::<Vec<_>>() {
+            if self.runs.tier(job.run) != Some(Tier::Origin) {
+                self.supervision.void.insert(job);
+                self.stop(job);
+            }
+        }
+    }
+
     pub fn handle_result(&mut self, result: JobResult) {
         let job = result.id;
         self.supervision.jobs.remove(&job);
         self.load_run(job.run);
         self.site.charter_due |= self.instance_under(job).is_some();
+        let is_void = self.supervision.void.remove(&job);
         match self.running_index(job) {
             Some(index) => self.record_result(index, result),
+            None if is_void => {}
             // This version cannot evaluate the run. The runner keeps the result for one that can.
             None if self
                 .runs

@@ -17,15 +17,16 @@ pub(super) fn unanswered<'a>(
     facts: &'a Facts,
     known: &'a Known,
 ) -> impl Iterator<Item = (RequestId, &'a Filed)> {
-    let answers = facts.reports.get(&known.me.key).map(|report| &report.answers);
+    let own = live.agenda.owner.map(|index| &live.owners[index]);
+    let is_answered =
+        move |id| own.iter().flat_map(|it| it.reports(facts)).any(|it| it.answers.contains_key(id));
     let is_own = |status: &StatusRef| own_index(live, known, status).is_some();
     let concerns = move |filed: &Filed| match &filed.action {
         Action::Retry(statuses) => statuses.iter().any(is_own),
         Action::Decide { asked, .. } => is_own(asked),
         Action::Cancel | Action::Pause | Action::Abort { .. } | Action::Lift(_) => true,
     };
-    let open =
-        facts.requests.iter().filter(move |(id, _)| answers.is_none_or(|answers| !answers.contains_key(id)));
+    let open = facts.requests.iter().filter(move |(id, _)| !is_answered(*id));
     open.filter(move |(_, filed)| filed.scope.covers(&known.me.seat.scope()) && concerns(filed))
         .map(|(id, filed)| (*id, filed))
 }

@@ -98,8 +98,12 @@ impl Node {
         let (live, facts) = self.live(id)?;
         let nonce = facts.origin.as_ref()?.nonce;
         let owners = live.plan.owners.iter().zip(&live.owners);
-        let owners: Vec<Owner> =
-            owners.map(|(planned, now)| Owner { name: planned.name.clone(), key: now.key }).collect();
+        let owners: Vec<Owner> = owners
+            .map(|(planned, now)| Owner {
+                name: planned.name.clone(),
+                key: now.key.map(|it| planned.key.unwrap_or(it)),
+            })
+            .collect();
         let mut exports: BTreeMap<Stretch, Vec<Name>> = BTreeMap::new();
         let (mut orders, mut blobs) = (Vec::new(), Vec::new());
         for (site, kept) in parts(live) {

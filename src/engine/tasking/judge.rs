@@ -6,9 +6,9 @@ use super::facts::{Facts, Slot};
 use super::live::Live;
 use super::state::State;
 use crate::engine::Known;
-use crate::model::definition::{OnFailure, When};
+use crate::model::definition::{OnFailure, Overlap, When};
 use crate::model::grant::Scope;
-use crate::model::id::Ordinal;
+use crate::model::id::{Ordinal, PublicKey};
 use crate::model::work::{Action, Phase, Signal, Status, StatusRef, Stretch};
 
 /// Why an assignment with these inputs will never start, as the signal that it passes on.
@@ -45,6 +45,15 @@ impl Live {
         self.scope =
             shared.or(facts.origin.as_ref().map(|origin| &origin.scope)).cloned().unwrap_or(Scope::Fleet);
 
+        if let Some(origin) = facts.origin.as_ref().filter(|it| !it.scope.covers(&known.me.seat.scope()))
+            && self.overlap() != Overlap::Allow
+        {
+            let names = self.plan.roots.iter().map(|root| &self.plan.targets[root.target as usize].name);
+            let mut owners =
+                names.filter_map(|name| known.scope_of(&known.inventory().named(name.as_str())?.owner));
+            self.trespasses = owners.any(|scope| !origin.scope.covers(&scope));
+        }
+
         let controls = facts.controls(&self.scope);
         let released = facts.valid_releases().next_back().map_or(0, |(wave, _)| wave);
         if (controls.cancelled, released) != (self.controls.cancelled, self.released) {
@@ -75,17 +84,29 @@ impl Live {
 
     pub(super) fn review_owner(&mut self, index: usize, facts: &Facts, known: &Known) {
         let (planned, owner) = (&self.plan.owners[index], &mut self.owners[index]);
-        let before = (owner.key, owner.accepted, owner.cancelled);
-        let key =
-            planned.key.or_else(|| known.members.named(planned.name.as_str()).map(|member| member.grant.key));
+        let before = (owner.key, owner.accepted, owner.cancelled, owner.orphaned);
+        let members = &known.members;
+        let key = planned.key.map(|key| members.successor(key));
+        let key = key.or_else(|| members.last_named(planned.name.as_str()).map(|member| member.grant.key));
+        let has_reported = |key: PublicKey| facts.reports.contains_key(&key);
+        let was_told =
+            |key| planned.key.is_some() || members.predecessors(key).chain([key]).any(has_reported);
+        // Work that was planned for a revoked node's name waits for the next node of that name.
+        let key = key.filter(|key| !members.is_revoked(key) || was_told(*key));
         let seat = key.and_then(|key| known.members.seat(&key));
         let obeys =
             facts.origin.as_ref().zip(seat).is_none_or(|(origin, seat)| origin.scope.covers(&seat.scope()));
         owner.key = key.filter(|_| obeys);
         (owner.scope, owner.site) =
             seat.filter(|_| obeys).map(|seat| (seat.scope(), seat.site.clone())).unzip();
-        let stance = owner.key.and_then(|key| facts.reports.get(&key)?.stance);
-        owner.accepted = stance.is_some();
+        owner.predecessors = owner.key.into_iter().flat_map(|key| members.predecessors(key)).collect();
+        let standing = owner.key.filter(|key| !members.is_revoked(key));
+        owner.accepted =
+            standing.is_some_and(|key| facts.reports.get(&key).is_some_and(|it| it.stance.is_some()));
+        let inherited = planned.key.is_some_and(|key| Some(key) != standing)
+            || owner.predecessors.iter().copied().any(has_reported);
+        owner.orphaned = owner.key.is_some() && !owner.accepted && (standing.is_none() || inherited);
+        let stance = owner.reports(facts).find_map(|report| report.stance);
         // Once the cancel is lifted, the owner will take the run up again.
         owner.cancelled = stance.is_some_and(|it| it.cancelled)
             && owner.scope.as_ref().is_some_and(|it| !facts.is_taken_up_again(it));
@@ -93,7 +114,7 @@ impl Live {
             self.agenda
                 .adopt(index, owner.assignments.iter().filter(|it| !self.states[**it as usize].is_final()));
         }
-        if before != (owner.key, owner.accepted, owner.cancelled) {
+        if before != (owner.key, owner.accepted, owner.cancelled, owner.orphaned) {
             self.stale.extend(owner.assignments.iter().copied().map(Reverse));
         }
     }
@@ -134,23 +155,49 @@ impl Live {
         self.stale.shrink_to(64);
     }
 
+    /// Whether a revoked node has, or may have, started it and not said how it ended.
+    pub fn is_abandoned(&self, facts: &Facts, index: usize) -> bool {
+        let owner = self.owner(index);
+        if !owner.orphaned {
+            return false;
+        }
+        let slot = self.slot(facts, index);
+        let own = owner.key.and_then(|key| facts.reports.get(&key)).filter(|report| report.stance.is_none());
+        let taken_over = own.is_some_and(|it| it.slots.contains_key(&self.plan.assignments[index].ordinal));
+        match slot.map_or(Phase::Reopened, |slot| slot.status.phase) {
+            _ if taken_over && !owner.predecessors.is_empty() => false,
+            Phase::Reopened => {
+                let (inputs, stance) = (self.inputs(index), owner.reports(facts).find_map(|it| it.stance));
+                self.plan.root_of(index).wave <= self.released
+                    && !stance.is_some_and(|it| it.cancelled)
+                    && !inputs.intersects(Signal::OPEN | Signal::BUSY)
+                    && skip(inputs, self.rule(index).flow.when).is_none()
+            }
+            phase => phase < Phase::Cancelled,
+        }
+    }
+
     fn judge(&self, index: usize, facts: &Facts) -> (State, Signal) {
         let (owner, rule, inputs) = (self.owner(index), self.rule(index), self.graph.inputs(index));
         let failure = match rule.flow.on_failure {
             OnFailure::Stop => Signal::FAILED | Signal::INCOMPLETE | Signal::BLOCKING,
             OnFailure::Continue => Signal::FAILED | Signal::INCOMPLETE,
         };
-        if let Some(Slot { status, .. }) = self.slot(facts, index) {
-            let this = StatusRef { ordinal: self.plan.assignments[index].ordinal, serial: status.serial };
-            let asked = || {
-                [Some(Scope::Fleet), owner.scope.clone()]
-                    .into_iter()
-                    .flatten()
-                    .any(|by| self.reopening.contains(&(this, by)))
+        let asked = |serial| {
+            let this = StatusRef { ordinal: self.plan.assignments[index].ordinal, serial };
+            let mut scopes = [Some(Scope::Fleet), owner.scope.clone()].into_iter().flatten();
+            scopes.any(|by| self.reopening.contains(&(this, by)))
+        };
+        if self.is_abandoned(facts, index) {
+            return match asked(self.slot(facts, index).map_or(0, |slot| slot.status.serial)) {
+                true => (State::Pending, Signal::OPEN),
+                false => (State::Interrupted, failure),
             };
+        }
+        if let Some(Slot { status, .. }) = self.slot(facts, index) {
             match status.phase {
                 Phase::Reopened => {}
-                phase if phase.is_setback() && asked() => return (State::Pending, Signal::OPEN),
+                phase if phase.is_setback() && asked(status.serial) => return (State::Pending, Signal::OPEN),
                 Phase::Running | Phase::Rebooting => return (State::Running, Signal::OPEN),
                 Phase::Retrying => return (State::Retrying, Signal::OPEN),
                 Phase::Asking => return (State::AwaitingApproval, Signal::OPEN),

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use super::agenda::Agenda;
-use super::facts::{Controls, Facts, Slot};
+use super::facts::{Controls, Facts, Report, Slot};
 use super::graph::Graph;
 use super::recipe::{Recipe, StepRule};
 use super::rollout::Waves;
@@ -15,7 +15,7 @@ use crate::model::grant::Scope;
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
 use crate::model::plan::{Plan, Wait};
-use crate::model::work::{Signal, StatusRef, Stretch};
+use crate::model::work::{Phase, Signal, StatusRef, Stretch};
 
 /// One of the plan's owners, as things stand.
 #[derive(Debug, Default)]
@@ -25,9 +25,20 @@ pub struct Ownership {
     /// Absent also for a node that this one has not been told of.
     pub scope: Option<Scope>,
     pub site: Option<Name>,
+    /// The revoked nodes in whose place it stands, the latest first. What they have reported stands too.
+    pub predecessors: Vec<PublicKey>,
+    /// A revoked node may have worked on the run, and no other has taken it over.
+    pub orphaned: bool,
     pub accepted: bool,
     pub cancelled: bool,
     pub assignments: Vec<u32>,
+}
+
+impl Ownership {
+    /// Its own, and then its predecessors'.
+    pub fn reports<'a>(&self, facts: &'a Facts) -> impl Iterator<Item = &'a Report> {
+        self.key.iter().chain(&self.predecessors).filter_map(|key| facts.reports.get(key))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -62,6 +73,8 @@ pub struct Live {
     pub released: u32,
     /// Its key in `Facts::plans`.
     pub(super) size: u32,
+    /// A site has given it a root that is not that site's, so it holds up no other run.
+    pub(super) trespasses: bool,
     pub(super) graph: Graph,
     pub(super) remote: BTreeSet<Stretch>,
     pub(super) agenda: Agenda,
@@ -104,6 +117,7 @@ impl Live {
             controls: Controls::default(),
             released: 0,
             size,
+            trespasses: false,
             graph: Graph::new(&plan),
             remote,
             agenda: Agenda::new(&recipe),
@@ -123,7 +137,10 @@ impl Live {
     }
 
     pub fn slot<'a>(&self, facts: &'a Facts, index: usize) -> Option<&'a Slot> {
-        facts.reports.get(self.owner(index).key.as_ref()?)?.slots.get(&self.plan.assignments[index].ordinal)
+        let (owner, ordinal) = (self.owner(index), &self.plan.assignments[index].ordinal);
+        let mut slots = owner.reports(facts).filter_map(|report| report.slots.get(ordinal));
+        let latest = slots.next()?;
+        Some(slots.find(|slot| slot.status.phase == Phase::Completed).unwrap_or(latest))
     }
 
     pub fn inputs(&self, index: usize) -> Signal {

@@ -30,6 +30,7 @@ mod waits;
 pub use self::facts::{Facts, Filed, Slot, Source};
 pub use self::hold::{Hold, Holds};
 pub use self::live::Live;
+pub use self::owner::ABANDONED;
 pub use self::recipe::{Recipe, StepRule, resolve_params};
 pub use self::rollout::{Verdict, WaveTally, check_scheduled};
 pub use self::run::{Run, Unready};

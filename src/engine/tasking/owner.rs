@@ -13,6 +13,8 @@ use crate::model::stream::{Audience, StreamId};
 use crate::model::time::SteadyTime;
 use crate::model::work::{Action, Detail, Phase, Progress, Stance, Status};
 
+pub const ABANDONED: &str = "its outcome is not known: its node was revoked or replaced";
+
 /// When the assignment's status runs out by itself.
 pub(super) fn due(rule: &StepRule, slot: Option<&Slot>, since: Option<&Since>) -> Option<SteadyTime> {
     policy::due(rule, &slot?.status, since?.status, since?.unreachable)
@@ -52,7 +54,7 @@ impl Node {
     }
 
     pub(in crate::engine) fn poll_runs(&mut self) {
-        self.runs.spread_news(self.known.now.steady);
+        self.runs.spread_news(&self.known);
         loop {
             while let Some(id) = self.runs.touched.pop_first() {
                 self.attend(id);
@@ -73,7 +75,8 @@ impl Node {
         });
         let owns = live.is_some_and(|live| live.agenda.owner.is_some()) && !run.is_withdrawn(&self.known);
         // A node that is fetching its own lost records does not yet know what it has done.
-        if owns && self.known.streams.is_sound(&self.known.own_reports()) {
+        if owns && self.known.streams.is_sound(&self.known.own_reports()) && self.take_over(id) {
+            let Some(run) = self.runs.loaded.get_mut(&id) else { return };
             if reconsider {
                 run.review_agenda(&self.known);
                 self.run_timers(id);
@@ -96,6 +99,31 @@ impl Node {
             .filter(|wake| *wake > self.known.now.steady);
         self.runs.list_expectations(id);
         self.runs.set_wake(id, wake.into_iter().chain(soak_ends).min());
+    }
+
+    /// Records as interrupted what a predecessor has left of the run, once there is something to do for it.
+    /// False if the run is not this node's to work on yet.
+    fn take_over(&mut self, id: RunId) -> bool {
+        let (known, Some((live, facts))) = (&self.known, self.live(id)) else { return false };
+        let Some(owner) = live.agenda.owner.map(|index| &live.owners[index]) else { return false };
+        if known.members.is_revoked(&known.me.key) {
+            return false;
+        } else if owner.accepted || facts.origin.as_ref().is_some_and(|it| it.author == known.me.key) {
+            return true;
+        } else if !known.has_inherited() || (owner.orphaned && live.agenda.open == 0) {
+            return false;
+        }
+        let indices = owner.assignments.iter().take_while(|_| owner.orphaned).map(|index| *index as usize);
+        let interrupted = indices.filter(|index| live.is_abandoned(facts, *index)).map(|index| {
+            // Under the same serial, which a retry that is on its way names.
+            let status =
+                policy::with_reason(self.status(id, index), Phase::Interrupted, ABANDONED.to_owned());
+            Progress { run: id, ordinal: live.plan.assignments[index].ordinal, status }
+        });
+        for progress in interrupted.collect::<Vec<_>>() {
+            self.write_report(id, Record::Progress(progress));
+        }
+        true
     }
 
     pub(super) fn stance(&self, id: RunId) -> Option<Stance> {

@@ -62,8 +62,9 @@ impl Queues {
         let mut turns = Vec::new();
         for root in moved.into_iter().filter(|_| live.overlap() != Overlap::Allow).collect::<Vec<_>>() {
             let (planned, standing) = (live.plan.roots[root as usize], &mut live.roots[root as usize]);
-            let wanted = (!leaving && standing.tally.open > 0 && planned.wave <= live.released)
-                .then(|| class(standing));
+            let wanted =
+                (!leaving && !live.trespasses && standing.tally.open > 0 && planned.wave <= live.released)
+                    .then(|| class(standing));
             let had = std::mem::replace(&mut standing.queued_as, wanted);
             if had == wanted {
                 continue;

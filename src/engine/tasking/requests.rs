@@ -153,9 +153,10 @@ impl Node {
             return Err(Refusal::new(message).hint("retry once it has ended"));
         }
         let mut by_site: BTreeMap<Option<&Name>, Vec<StatusRef>> = BTreeMap::new();
-        for (index, slot) in chosen.iter().filter_map(|index| Some((*index, live.slot(facts, *index)?))) {
-            let status =
-                StatusRef { ordinal: live.plan.assignments[index].ordinal, serial: slot.status.serial };
+        for index in chosen.iter().copied() {
+            let serial = live.slot(facts, index).map(|slot| slot.status.serial);
+            let Some(serial) = serial.or(live.is_abandoned(facts, index).then_some(0)) else { continue };
+            let status = StatusRef { ordinal: live.plan.assignments[index].ordinal, serial };
             by_site.entry(live.owner(index).site.as_ref()).or_default().push(status);
         }
         let retries = by_site

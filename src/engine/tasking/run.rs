@@ -158,6 +158,8 @@ impl Run {
         for key in std::mem::take(&mut self.due.owners) {
             if let Some(owner) = live.owners.iter().position(|owner| owner.key == Some(key)) {
                 live.review_owner(owner, facts, known);
+            } else if known.members.is_revoked(&key) {
+                live.review(facts, known);
             }
         }
         for stretch in std::mem::take(&mut self.due.relayed) {
@@ -182,6 +184,7 @@ impl Run {
     }
 
     fn owes_nothing(&self, live: &Live, known: &Known) -> bool {
-        live.agenda.owner.is_none() || super::answers::unanswered(live, &self.facts, known).next().is_none()
+        live.agenda.owner.is_none_or(|owner| live.owners[owner].orphaned)
+            || super::answers::unanswered(live, &self.facts, known).next().is_none()
     }
 }

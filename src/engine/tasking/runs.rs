@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::facts::{Facts, Source};
+use super::live::Ownership;
 use super::queue::Queues;
 use super::recipe::Recipes;
 use super::run::{Arrival, Run, Unready};
@@ -226,11 +227,15 @@ impl Runs {
     }
 
     /// Turns the news that may concern any run, and the timers that have run out, into touched runs.
-    pub(super) fn spread_news(&mut self, now: SteadyTime) {
+    pub(super) fn spread_news(&mut self, known: &Known) {
+        let now = known.now.steady;
         let [all, new_member] = [&mut self.reconsider_all, &mut self.new_member].map(std::mem::take);
         for run in self.loaded.values_mut().take_while(|_| all || new_member) {
-            let strangers = new_member
-                && run.live.as_ref().is_ok_and(|live| live.owners.iter().any(|it| it.scope.is_none()));
+            let has_changed = |it: &Ownership| {
+                it.scope.is_none() || it.key.is_some_and(|key| known.members.is_revoked(&key))
+            };
+            let strangers =
+                new_member && run.live.as_ref().is_ok_and(|live| live.owners.iter().any(has_changed));
             if all || strangers {
                 (run.due.plan, run.due.reconsider) = (true, true);
                 (run.due.review, run.due.orders) = (run.due.review || strangers, run.due.orders || strangers);
@@ -326,6 +331,11 @@ impl Runs {
             }
         }
         pieces
+    }
+
+    /// The pieces of the runs that it does not come to hold again are removed.
+    pub(in crate::engine) fn supersede(&mut self, old: Self) {
+        self.forgotten = old.loaded.into_keys().chain(old.shelved.into_keys()).chain(old.forgotten).collect();
     }
 
     pub(in crate::engine) fn restore(&mut self, piece: &[u8]) -> Result<(), Malformed> {

@@ -115,7 +115,12 @@ impl Node {
             Refusal::new(format!("the definition of `{name}` has not arrived, or needs a later version"))
                 .hint("run `outstation sync`")
         };
-        Ok((*hash, self.known.definition(body).ok_or_else(late)?))
+        let definition = self.known.definition(body).ok_or_else(late)?;
+        // A hub's run would hand the site whatever the site has named.
+        let site = viewpoint.site().filter(|_| self.known.me.seat.is_hub());
+        let is_open = |hash: &Hash| site.is_none_or(|site| self.known.blobs.is_open_to(hash, site));
+        let is_its_own = is_open(hash) && definition.files().iter().all(|file| is_open(&file.content));
+        if is_its_own { Ok((*hash, definition)) } else { Err(late()) }
     }
 
     pub(super) fn plan(

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-pub use self::node::Node;
+pub use self::node::{Node, own_address};
 pub use self::process::{Output, Process, Running};
 pub use self::site::Site;
 

@@ -17,7 +17,7 @@ use crate::relay::Relay;
 /// Below the ports that the kernel hands out, and on an address of the hub's own, so it is free after a restart too.
 const HUB_PORT: u16 = 17400;
 
-pub(super) fn own_address() -> SocketAddr {
+pub fn own_address() -> SocketAddr {
     let [a, b, c, _] = getrandom::u32().unwrap().to_le_bytes();
     SocketAddr::from((Ipv4Addr::new(127, a.max(1), b, c.clamp(1, 254)), HUB_PORT))
 }

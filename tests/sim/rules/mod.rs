@@ -1,6 +1,7 @@
 //! One short script for each rule of the controller.
 
 mod approvals;
+mod authority;
 mod calendar;
 mod expansion;
 mod flow;
@@ -8,6 +9,8 @@ mod inventory;
 mod needs;
 mod pruning;
 mod records;
+mod replacing;
+mod revoking;
 mod rollouts;
 mod supervision;
 mod topologies;
