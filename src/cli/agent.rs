@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use clap::Args;
+use clap::{Args, Subcommand};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -23,8 +23,16 @@ use crate::store::{self, StoreError};
 /// An agent that must restart sooner than this waits out the rest, so a lasting fault costs little.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
+#[derive(Subcommand)]
+enum Setup {
+    /// Have systemd keep this node's agent running
+    Install(super::install::Install),
+}
+
 #[derive(Args)]
 pub struct Agent {
+    #[command(subcommand)]
+    setup: Option<Setup>,
     /// Do nothing beside a healthy agent, and replace one that is frozen or missing. Safe to run from cron
     #[arg(long)]
     replace_stuck: bool,
@@ -106,6 +114,9 @@ impl Agent {
     }
 
     pub fn execute(self, session: &Session) -> Outcome {
+        if let Some(Setup::Install(install)) = self.setup {
+            return install.execute(session);
+        }
         let (home, began) = (&session.home, Instant::now());
         start_logging(tracing::Level::INFO);
         let identity = home.identity()?.ok_or_else(|| Failure::Refused(session.not_a_node()))?;

@@ -7,6 +7,7 @@ mod bundles;
 mod cargo;
 mod credential;
 mod definitions;
+mod demo;
 mod doctor;
 mod enrol;
 mod failure;
@@ -14,6 +15,7 @@ mod file;
 mod file_folder;
 mod fleet;
 mod inside;
+mod install;
 mod instance;
 mod invite;
 mod leases;
@@ -164,6 +166,8 @@ enum Command {
     /// Show who did what, where and when
     Audit(audit::Audit),
 
+    /// Watch a small fleet of real nodes work through a cut link and a dead machine, in under a minute
+    Demo(demo::Demo),
     /// Start a new fleet, with this node as its first hub
     Init(enrol::Init),
     /// Print a one-use token with which a node can join
@@ -292,6 +296,7 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Become { command } => Err(crate::runner::user::run(&command).into()),
         Command::User(user) => user.execute(session),
         Command::Audit(audit) => audit.execute(session),
+        Command::Demo(demo) => demo.execute(session),
         Command::Init(init) => init.execute(session),
         Command::Invite(invite) => invite.execute(session),
         Command::Join(join) => join.execute(session),

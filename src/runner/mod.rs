@@ -27,4 +27,4 @@ pub use process::is_stopped;
 pub use removal::remove_tree;
 pub use sender::Sender;
 pub use server::serve;
-pub use sweep::sweep;
+pub use sweep::{kill_tree, sweep};

@@ -69,6 +69,10 @@ impl Process {
         self.signal(&[Signal::TERM, Signal::CONT])
     }
 
+    pub fn freeze(self) -> io::Result<()> {
+        self.signal(&[Signal::STOP])
+    }
+
     pub fn kill(self) -> io::Result<()> {
         self.signal(&[Signal::KILL])
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 use std::{fs, io};
 
-use rustix::process::getpid;
+use rustix::process::{Pid, getpid};
 
 use super::mark::{process_id, serial_of};
 use super::process::{Process, Status, parse_pid, with_descendants};
@@ -58,4 +58,13 @@ fn living(runner: RunnerId, mut roots: Vec<Process>) -> io::Result<Vec<Process>>
         }
     }
     Ok(living)
+}
+
+/// Kills a process and its descendants as a power cut would: all are stopped first, so that none gets to react.
+/// Returns how many there were.
+pub fn kill_tree(root: Pid) -> io::Result<usize> {
+    let tree = with_descendants(Status::of(root).map(|status| status.process));
+    tree.iter().try_for_each(|process| process.freeze())?;
+    tree.iter().rev().try_for_each(|process| process.kill())?;
+    Ok(tree.len())
 }
