@@ -20,6 +20,7 @@ mod peer;
 mod pieces;
 pub mod remote;
 mod remotes;
+pub mod run_log;
 mod shared;
 mod shelf;
 mod site;

@@ -37,8 +37,12 @@ impl From<Control> for Wanted {
 }
 
 pub fn missing(text: &str, wanted: Wanted) -> Refusal {
+    let listing = match wanted {
+        Wanted::Assignment => "`outstation approvals` lists its questions",
+        Wanted::Run | Wanted::Either => "`outstation runs` lists its runs",
+    };
     Refusal::new(format!("this node knows no {} `{text}`", wanted.noun()))
-        .hint("`outstation runs` lists its runs, and `outstation sync` fetches those of its peers")
+        .hint(format!("{listing}, and `outstation sync` fetches those of its peers"))
 }
 
 /// A run, and maybe one of its assignments.

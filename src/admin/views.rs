@@ -120,6 +120,8 @@ views! {
         last_contact: Option<Timestamp>,
         /// Records held here that it has not stored. Absent if it has never been this node's peer.
         backlog: Option<u64>,
+        /// Records that it has announced, and that have yet to arrive here. Absent unless it is connected.
+        awaited: Option<u64>,
     }
 
     User {

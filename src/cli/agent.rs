@@ -7,10 +7,9 @@ use anyhow::Context;
 use clap::{Args, Subcommand};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
 
 use super::failure::{Failure, Outcome};
+use super::logging::Logging;
 use super::session::{PING_TIME, Session};
 use crate::actors::{self, Ending, Mode};
 use crate::admin::client::{AskError, Client};
@@ -36,6 +35,8 @@ pub struct Agent {
     /// Do nothing beside a healthy agent, and replace one that is frozen or missing. Safe to run from cron
     #[arg(long)]
     replace_stuck: bool,
+    #[command(flatten)]
+    logging: Logging,
 }
 
 /// Calls `action` on another thread at each of these signals, which then no longer end the process.
@@ -55,20 +56,6 @@ pub fn on_signals(kinds: &[SignalKind], action: impl Fn() + Send + 'static) -> a
 }
 
 pub const STOP_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::terminate()];
-
-pub fn start_logging(default: tracing::Level) {
-    let level = std::env::var("OUTSTATION_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(default);
-    // openraft takes a mate that is away for an error, ten times a second.
-    let raft = if level == tracing::Level::TRACE { LevelFilter::INFO } else { LevelFilter::OFF };
-    tracing_subscriber::fmt()
-        .with_writer(|| super::output::LogLines)
-        .with_target(false)
-        .with_max_level(level)
-        .log_internal_errors(false)
-        .finish()
-        .with(Targets::new().with_default(level).with_target("openraft", raft))
-        .init();
-}
 
 pub fn process(locked: &Locked) -> String {
     locked.holder.map_or_else(
@@ -118,7 +105,7 @@ impl Agent {
             return install.execute(session);
         }
         let (home, began) = (&session.home, Instant::now());
-        start_logging(tracing::Level::INFO);
+        self.logging.start();
         let identity = home.identity()?.ok_or_else(|| Failure::Refused(session.not_a_node()))?;
         let Some(_lock) = self.take_lock(home)? else { return Ok(()) };
         // Or its silence would be held against this agent.

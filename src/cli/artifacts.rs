@@ -7,7 +7,8 @@ use bytesize::ByteSize;
 use clap::Subcommand;
 use serde_json::json;
 
-use super::cargo::{Destination, bar, upload};
+use super::bars;
+use super::cargo::{Destination, upload};
 use super::failure::{Failure, Outcome};
 use super::output::{or_dash, say, table};
 use super::session::{Deadline, Session};
@@ -25,14 +26,18 @@ const GLANCE: Duration = Duration::from_millis(50);
 pub enum Artifact {
     /// Store a file under a name and a version. A version never changes
     Push {
+        /// Such as firmware:2.1
         #[arg(value_name = "NAME:VERSION")]
         label: Label,
+        /// The file to store
         file: PathBuf,
     },
     /// Write one to a file, fetching it from a peer if need be. The version `latest` is the one pushed last
     Get {
+        /// Such as firmware:2.1
         #[arg(value_name = "NAME:VERSION")]
         label: Label,
+        /// The file to write
         file: PathBuf,
         /// Exit with 4 if it has not arrived by then. Without this, exit with 1 if no peer sends it for 20 s
         #[arg(long, value_name = "DURATION")]
@@ -48,7 +53,8 @@ impl Artifact {
             Self::Push { label, file } => {
                 session.ask(messages::CheckPush { label: label.clone() })?;
                 upload(session, &file, ARTIFACT_BYTES)?;
-                let pushed = session.ask(messages::PushArtifact { label: label.clone() })?;
+                let pushed =
+                    bars::during("Storing", || session.ask(messages::PushArtifact { label: label.clone() }))?;
                 session.report(&pushed, |pushed| {
                     say(format!("artifact {label} pushed ({})", ByteSize(pushed.bytes)))
                 });
@@ -77,7 +83,7 @@ impl Artifact {
 
 fn get(session: &mut Session, label: &Label, file: &Path, deadline: Deadline) -> Outcome {
     let (destination, open) = (Destination::new(file)?, messages::OpenArtifact { label: label.clone() });
-    let (bar, mut heard) = (bar("Fetching", 0), Instant::now());
+    let (bar, mut heard) = (bars::bytes("Fetching", 0), Instant::now());
     let bytes = loop {
         let fetch = session.wait(&open, Deadline::default(), "")?;
         match deadline.left() {

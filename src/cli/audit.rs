@@ -11,10 +11,6 @@ use crate::model::time::{Period, WallTime};
 use crate::runner::system::wall_clock;
 
 #[derive(Args)]
-#[command(after_help = "\
-Examples:
-  outstation audit --user ana --since 7d
-  outstation audit --action approve --site store-12 --json")]
 pub struct Audit {
     /// Only this user's
     #[arg(long, value_name = "NAME")]

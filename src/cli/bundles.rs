@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use clap::Subcommand;
 
+use super::bars;
 use super::cargo::{Destination, upload};
 use super::failure::Outcome;
 use super::output::{aside, count, list, say};
@@ -17,8 +18,10 @@ use crate::model::name::Name;
 pub enum Bundle {
     /// Write all that a node is not known to hold, with what its runs need, to a file that only it can read
     Export {
+        /// The node that is to import it
         #[arg(long = "for", value_name = "NODE")]
         recipient: Name,
+        /// The file to write
         file: PathBuf,
         /// Add this artifact, although no run needs it
         #[arg(long, value_name = "NAME:VERSION")]
@@ -31,7 +34,10 @@ pub enum Bundle {
         all: bool,
     },
     /// Take in a bundle. Importing one twice, or out of order, does no harm
-    Import { file: PathBuf },
+    Import {
+        /// What `bundle export` wrote
+        file: PathBuf,
+    },
 }
 
 fn contents(bundle: &views::Bundle) -> String {
@@ -55,8 +61,8 @@ impl Bundle {
         match self {
             Self::Export { recipient, file, artifact, logs, all } => {
                 let destination = Destination::new(&file)?;
-                let bundle =
-                    session.ask(messages::ExportBundle { recipient, artifacts: artifact, logs, all })?;
+                let export = messages::ExportBundle { recipient, artifacts: artifact, logs, all };
+                let bundle = bars::during("Packing", || session.ask(export))?;
                 destination.download(session, bundle.bytes)?;
                 session.report(&bundle, |it| {
                     say(format!(
@@ -76,7 +82,7 @@ impl Bundle {
             }
             Self::Import { file } => {
                 upload(session, &file, u64::MAX)?;
-                let bundle = session.ask(messages::ImportBundle {})?;
+                let bundle = bars::during("Unpacking", || session.ask(messages::ImportBundle {}))?;
                 session.report(&bundle, |it| {
                     say(format!("The bundle from {} brought {}.", it.from, contents(it)))
                 });

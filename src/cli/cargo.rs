@@ -5,29 +5,25 @@ use std::io::{Read, Write};
 use std::path::Path;
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::bars;
 use super::failure::{Failure, Outcome};
 use super::session::Session;
 use crate::admin::messages::{self, CARGO_BYTES, Content};
 use crate::engine::Refusal;
 
-pub fn bar(what: &'static str, bytes: u64) -> ProgressBar {
-    let look =
-        ProgressStyle::with_template("{msg} {bar:24.cyan/dim} {bytes}/{total_bytes} {bytes_per_sec:.dim}");
-    let look = look.expect("the template is fixed").progress_chars("━━─");
-    ProgressBar::new(bytes).with_style(look).with_message(what).with_finish(ProgressFinish::AndClear)
-}
-
 fn bad_file(verb: &str, path: &Path, error: &std::io::Error) -> Failure {
-    Failure::Usage(Refusal::new(format!("cannot {verb} {}: {error}", path.display())))
+    Failure::Usage(
+        Refusal::new(format!("cannot {verb} {}: {error}", path.display()))
+            .hint("check the path and its permissions"),
+    )
 }
 
 pub fn upload(session: &mut Session, path: &Path, limit_bytes: u64) -> Outcome {
     let unreadable = |error| bad_file("read", path, &error);
     let file = File::open(path).map_err(unreadable)?;
     let (stated, mut sent) = (file.metadata().map_err(unreadable)?.len(), 0);
-    let bar = bar("Reading", stated);
+    let bar = bars::bytes("Reading", stated);
     while stated.max(sent) <= limit_bytes {
         let mut bytes = Vec::new();
         sent += (&file).take(CARGO_BYTES as u64).read_to_end(&mut bytes).map_err(unreadable)? as u64;
@@ -65,7 +61,7 @@ impl<'a> Destination<'a> {
         let complaint = || format!("cannot write {}", self.path.display());
         let file =
             self.draft.as_ref().map_or_else(|| File::create(self.path), |draft| draft.as_file().try_clone());
-        let (mut file, bar) = (file.with_context(complaint)?, bar("Writing", bytes));
+        let (mut file, bar) = (file.with_context(complaint)?, bars::bytes("Writing", bytes));
         loop {
             let Content(bytes) = session.ask(messages::Download {})?;
             if bytes.is_empty() {

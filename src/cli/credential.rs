@@ -82,6 +82,7 @@ impl FromStr for Place {
 }
 
 /// A node that is reached as a user.
+#[derive(Clone)]
 pub struct Remote {
     visit: Visit,
     /// The options that lead here, for a command that we suggest.

@@ -27,6 +27,11 @@ fn kind(text: &str) -> Result<Kind, String> {
         .ok_or_else(|| format!("expected one of {}", list(Kind::ALL)))
 }
 
+pub fn schema() -> Outcome {
+    super::output::json(&manifest::schema());
+    Ok(())
+}
+
 pub fn contents(manifest: &mut Manifest) -> Vec<Content> {
     std::mem::take(&mut manifest.files).into_values().map(Content).collect()
 }
@@ -95,6 +100,7 @@ enum Importable {
 
 #[derive(Args)]
 pub struct Import {
+    /// What the rows are
     what: Importable,
     /// A CSV file with the columns name, type, parent and node; the others become properties
     file: PathBuf,
@@ -115,13 +121,15 @@ pub struct Get {
     /// target, group, task, workflow, schedule, service, client, scaleset or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
+    /// Print this one, as a manifest
     name: Option<Name>,
 }
 
 /// A field in a few words.
 fn brief(definition: &views::Definition, field: &str) -> String {
     let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    one_line(&match definition.fields.get(field) {
+    let fields = &definition.fields;
+    one_line(&match fields.get(field).or_else(|| fields.get("instance")?.get(field)) {
         None | Some(Value::Null) => String::new(),
         Some(Value::Array(items)) if field == "command" => {
             items.iter().map(text).collect::<Vec<_>>().join(" ")
@@ -158,8 +166,11 @@ impl Get {
     pub fn execute(self, session: &mut Session) -> Outcome {
         let found = session.ask(messages::Get { kind: self.kind, name: self.name.clone() })?;
         if let Some(one) = self.name.and(found.first()) {
-            session
-                .report(one, |one| say(plain(serde_saphyr::to_string(one).unwrap_or_default().trim_end())));
+            session.report(one, |one| {
+                if let Value::Object(fields) = json!(one) {
+                    say(plain(manifest::print(one.kind, fields).trim_end()));
+                }
+            });
             return Ok(());
         }
         session.report(&found, |found| match self.kind {
@@ -182,6 +193,7 @@ pub struct Delete {
     /// target, group, task, workflow, schedule, service, client, scaleset or artifact
     #[arg(value_parser = kind)]
     kind: Kind,
+    /// For an artifact: NAME:VERSION
     name: Name,
 }
 

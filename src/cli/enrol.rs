@@ -40,11 +40,16 @@ pub fn write_word(path: &Path, word: &impl Display) -> anyhow::Result<()> {
 #[derive(Args)]
 struct Addresses {
     /// Accept peers on this address, over UDP and TCP, such as 0.0.0.0:7400. Without it the node only dials out
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", value_parser = own_address)]
     listen: Option<SocketAddr>,
     /// Where others reach this node, if that is not the address it listens on
     #[arg(long, value_name = "ADDR", requires = "listen")]
     advertise: Vec<Address>,
+}
+
+fn own_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse()
+        .map_err(|_| "expected an IP address and a port, like 0.0.0.0:7400; a host name goes in --advertise")
 }
 
 impl Addresses {

@@ -29,6 +29,10 @@ impl Failure {
         // Indented, so that no line of a message can pass for a hint.
         let plain = |text: &str| plain(text).replace('\n', "\n  ");
         let lines = |refusal: Refusal| {
+            if super::logging::is_json() {
+                tracing::error!(hint = refusal.hint, "{}", refusal.message);
+                return String::new();
+            }
             let hint =
                 refusal.hint.map(|hint| format!("{} {}\n", style("hint:").cyan().for_stderr(), plain(&hint)));
             format!(

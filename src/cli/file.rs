@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 
-use super::agent::{STOP_SIGNALS, on_signals, start_logging};
+use super::agent::{STOP_SIGNALS, on_signals};
 use super::failure::{Failure, Outcome};
 use super::file_folder::{FileFolder, mark_finished, start_agent};
 use super::output::{aside, list, say};
@@ -123,7 +123,7 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
     {
         schedule.active = Some(false);
     }
-    start_logging(tracing::Level::WARN);
+    super::logging::start_quietly();
     if arguments.plan {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;
         let home = Home::new(folder.path().to_owned());

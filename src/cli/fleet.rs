@@ -81,9 +81,11 @@ pub struct Sync {
 
 impl Sync {
     pub fn execute(self, session: &mut Session) -> Outcome {
-        let sync =
-            messages::Sync { peer: self.peer, patience: self.timeout.is_none().then_some(SYNC_PATIENCE) };
-        let synced = session.ask_until(sync, Deadline::after(self.timeout), "the sync did not finish")?;
+        let patience = self.timeout.is_none().then_some(SYNC_PATIENCE);
+        let sync = messages::Sync { peer: self.peer.clone(), patience };
+        let synced = super::bars::during_sync(session, self.peer, |session| {
+            session.ask_until(sync, Deadline::after(self.timeout), "the sync did not finish")
+        })?;
         session.report(&synced, |synced| match &synced.peers[..] {
             [] => say("This node has no peers."),
             peers => say(format!("In sync with {}.", list(peers))),

@@ -16,8 +16,10 @@ pub fn context() -> Outcome {
 pub struct Ask {
     /// What the person is asked
     message: String,
+    /// The word for yes [default: Approve]
     #[arg(long, value_name = "LABEL")]
     approve_label: Option<String>,
+    /// The word for no [default: Reject]
     #[arg(long, value_name = "LABEL")]
     reject_label: Option<String>,
 }

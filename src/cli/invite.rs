@@ -27,7 +27,7 @@ pub struct Invite {
     /// Its site. A relay may have several: it stands at the first, and carries the data of all
     #[arg(long, required_unless_present_any = ["from", "replaces"])]
     site: Vec<Name>,
-    /// [default: edge, or that of the node it replaces]
+    /// What the node may do [default: edge, or that of the node it replaces]
     #[arg(long, value_parser = PossibleValuesParser::new(Role::ALL.map(Role::as_str))
         .try_map(|word| Role::ALL.into_iter().find(|role| role.as_str() == word).ok_or("unknown role")))]
     role: Option<Role>,
@@ -111,6 +111,7 @@ impl Admit {
 
 #[derive(Args)]
 pub struct Revoke {
+    /// The node or user
     name: Name,
 }
 

@@ -33,35 +33,45 @@ pub enum Lease {
     List,
     /// Take one that is free, and print its id and fence
     Acquire {
+        /// The lease
         name: Name,
+        /// It runs out if it is not renewed for this long
         #[arg(long, default_value = "15s", value_name = "DURATION", value_parser = ttl)]
         ttl: Period,
-        /// [default: a new one]
+        /// The id to hold it under [default: a new one]
         #[arg(long)]
         id: Option<Uuid>,
     },
     /// Start its ttl again
     Renew {
+        /// The lease
         name: Name,
+        /// The id that `acquire` printed
         #[arg(long)]
         id: Uuid,
     },
     /// Give it another id, under the same fence
     Change {
+        /// The lease
         name: Name,
+        /// The id that `acquire` printed
         #[arg(long)]
         id: Uuid,
+        /// The new id, a UUID
         #[arg(long, value_name = "ID")]
         to: Uuid,
     },
     /// Let go of it, once all that acted under it has ended
     Release {
+        /// The lease
         name: Name,
+        /// The id that `acquire` printed
         #[arg(long)]
         id: Uuid,
     },
     /// End its renewals, without its id. It is granted again once it is released or has run out
     Break {
+        /// The lease
         name: Name,
         /// It is `breaking` for this long, or until it would run out
         #[arg(long, default_value = "0s", value_name = "DURATION")]
@@ -69,12 +79,15 @@ pub enum Lease {
     },
     /// Wait for it, and run a command only for as long as it is held. The command gets OUTSTATION_FENCE
     Exec {
+        /// The lease
         name: Name,
+        /// The command is killed if the lease cannot be renewed for this long
         #[arg(long, default_value = "1200ms", value_name = "DURATION", value_parser = ttl)]
         ttl: Period,
         /// Exit with 4 if it has not been granted by then
         #[arg(long, value_name = "DURATION")]
         timeout: Option<Period>,
+        /// A program and its arguments
         #[arg(required = true, last = true)]
         command: Vec<String>,
     },

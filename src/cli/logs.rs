@@ -132,7 +132,8 @@ impl Logs {
                     let Job { assignment, step, target, node, id, .. } = job;
                     let output = String::from_utf8_lossy(&bytes);
                     values.push(json!({"assignment": assignment, "step": step, "target": target, "node": node, "job": id.number, "output": output, "whole": whole}));
-                } else if printer.print(job, &bytes, jobs.len() > 1).is_err() {
+                } else if let Err(error) = printer.print(job, &bytes, jobs.len() > 1) {
+                    output::note_unwritten(error);
                     return Ok(());
                 }
             }

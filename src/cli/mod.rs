@@ -3,6 +3,7 @@
 mod agent;
 mod artifacts;
 mod audit;
+mod bars;
 mod bundles;
 mod cargo;
 mod credential;
@@ -10,15 +11,18 @@ mod definitions;
 mod demo;
 mod doctor;
 mod enrol;
+mod examples;
 mod failure;
 mod file;
 mod file_folder;
 mod fleet;
+mod help;
 mod inside;
 mod install;
 mod instance;
 mod invite;
 mod leases;
+mod logging;
 mod logs;
 mod output;
 mod progress;
@@ -36,10 +40,12 @@ mod users;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{FromArgMatches, Parser, Subcommand};
 
 use self::credential::{Place, Remote};
+pub use self::examples::examples;
 use self::failure::{Failure, Outcome};
+pub use self::help::command;
 use self::session::Session;
 use crate::admin::messages::Control;
 use crate::engine::Refusal;
@@ -48,7 +54,7 @@ use crate::engine::Refusal;
 #[derive(Parser)]
 #[command(
     version,
-    max_term_width = 110,
+    max_term_width = help::WIDTH,
     after_help = "\
 Try it with no set-up:  outstation run workflow.yaml
 Start a fleet:          outstation init --name hub --listen 0.0.0.0:7400 && outstation agent
@@ -198,6 +204,11 @@ enum Command {
     /// Inside a job: have a person complete or cancel the assignment once the job has exited
     Ask(inside::Ask),
 
+    /// Print a script with which a shell completes commands and options
+    Completions(help::Completions),
+    /// Print the JSON Schema with which an editor completes and checks manifests
+    Schema,
+
     /// The process that owns jobs. An agent starts it.
     #[command(hide = true)]
     Runner,
@@ -214,11 +225,11 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::runner::memory::configure();
-    execute().map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    execute().and_then(|()| output::check_written()).map_or_else(Failure::report, |()| ExitCode::SUCCESS)
 }
 
 fn execute() -> Outcome {
-    let matches = Arguments::command().get_matches();
+    let matches = help::matches();
     let Arguments { data, credential, remote, json, command } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let usage = |message: &str, hint: &str| Err(Failure::Usage(Refusal::new(message).hint(hint)));
@@ -311,6 +322,8 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Context => inside::context(),
         Command::Heartbeat => Ok(crate::runner::inside::heartbeat()?),
         Command::Ask(ask) => ask.execute(),
+        Command::Completions(completions) => completions.execute(),
+        Command::Schema => definitions::schema(),
         Command::Runner => Ok(crate::runner::serve(&session.home.jobs())?),
     }
 }

@@ -1,13 +1,16 @@
 //! Printing for people. Text from users, jobs and peers goes through `plain` before it reaches a terminal.
 
 use std::fmt::Display;
-use std::io::Write;
+use std::io::{IsTerminal, Write};
+use std::sync::OnceLock;
 
 use console::{Alignment, Style, measure_text_width, pad_str, style};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use super::failure::{Failure, Outcome};
 use crate::admin::views::{RunState, State};
+use crate::engine::Refusal;
 pub use crate::model::text::{one_line, plain, plain_json};
 use crate::model::time::WallTime;
 
@@ -26,9 +29,26 @@ fn guarded(text: &str, coloured: bool) -> String {
     safe + &plain(&text[done..]) + "\n"
 }
 
-/// A reader that has gone away is no reason to fail, least of all in the middle of a run.
+static UNWRITTEN: OnceLock<std::io::Error> = OnceLock::new();
+
+/// A reader that has gone away is no reason to fail. A full disk is, but not in the middle of a run.
+pub fn note_unwritten(error: std::io::Error) {
+    if error.kind() != std::io::ErrorKind::BrokenPipe {
+        let _ = UNWRITTEN.set(error);
+    }
+}
+
+pub fn check_written() -> Outcome {
+    UNWRITTEN.get().map_or(Ok(()), |error| {
+        let refusal =
+            Refusal::new(format!("the command was carried out, but its output was cut short: {error}"));
+        Err(Failure::Refused(refusal.hint("check where standard output goes")))
+    })
+}
+
 pub fn say(text: impl Display) {
-    let _ = std::io::stdout().write_all(guarded(&text.to_string(), console::colors_enabled()).as_bytes());
+    let text = guarded(&text.to_string(), console::colors_enabled());
+    std::io::stdout().write_all(text.as_bytes()).unwrap_or_else(note_unwritten);
 }
 
 pub fn aside(text: impl Display) {
@@ -38,20 +58,6 @@ pub fn aside(text: impl Display) {
 
 pub fn json(value: &impl Serialize) {
     say(plain_json(&serde_json::to_string_pretty(value).expect("views have only text keys")));
-}
-
-/// For the agent's log, which `tracing` writes an event at a time. Each stays one line, whatever it quotes.
-pub struct LogLines;
-
-impl Write for LogLines {
-    fn write(&mut self, event: &[u8]) -> std::io::Result<usize> {
-        let line = one_line(String::from_utf8_lossy(event).trim_end()) + "\n";
-        std::io::stderr().write_all(line.as_bytes()).map(|()| event.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
 }
 
 /// The word that JSON has for a variant.
@@ -115,4 +121,7 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     say(rows.iter().map(line).collect::<Vec<_>>().join("\n"));
+    if rows.len() == 1 && std::io::stdout().is_terminal() {
+        say(style("(none)").dim());
+    }
 }

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
-use console::{Term, style};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use console::style;
+use indicatif::ProgressBar;
 
+use super::bars;
 use super::failure::{Failure, Outcome};
 use super::logs::whole_output;
 use super::output::{self, list, one_line, plain, say, word};
@@ -14,7 +15,6 @@ use crate::admin::messages;
 use crate::admin::views::{Assignment, Progress, RunState, State};
 use crate::model::id::{AssignmentId, RunId};
 
-const TICK: Duration = Duration::from_millis(120);
 const TAIL_LINES: usize = 20;
 const RUNNING_NAMED: usize = 4;
 
@@ -25,6 +25,15 @@ pub struct Follow {
     pub verbose: bool,
     /// The agent outlives the command, so other commands can be suggested.
     pub hints: bool,
+}
+
+/// What is printed of assignments as they change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    /// Those that fail, or wait for a person.
+    Trouble,
+    States,
+    Output,
 }
 
 pub fn indented(text: &str) -> String {
@@ -107,7 +116,7 @@ impl Screen {
         }
     }
 
-    fn update(&mut self, session: &mut Session, progress: &Progress, verbose: bool) -> Outcome {
+    fn update(&mut self, session: &mut Session, progress: &Progress, detail: Detail) -> Outcome {
         let mut lines = Vec::new();
         for assignment in &progress.changed {
             let (id, state) = (assignment.id, assignment.state);
@@ -119,9 +128,15 @@ impl Screen {
                 self.running.insert(id, assignment.step.to_string());
                 continue;
             }
+            if detail == Detail::Trouble && !state.is_failure() && state != State::AwaitingApproval {
+                continue;
+            }
             let is_lone = assignment.step == progress.summary.workflow;
-            let output =
-                if (verbose || is_lone) && state.is_final() { whole_output(session, id)? } else { None };
+            let output = if (detail == Detail::Output || is_lone) && state.is_final() {
+                whole_output(session, id)?
+            } else {
+                None
+            };
             lines.push(match output {
                 Some(output) => {
                     line(&Assignment { tail: String::new(), ..assignment.clone() }) + &indented(&output)
@@ -170,16 +185,6 @@ impl Drop for Screen {
     }
 }
 
-fn bar() -> ProgressBar {
-    let look = ProgressStyle::with_template(
-        "{spinner:.cyan} {bar:24.cyan/dim} {pos}/{len} {elapsed:.dim} {wide_msg}",
-    );
-    let bar = ProgressBar::with_draw_target(Some(1), ProgressDrawTarget::stdout());
-    bar.set_style(look.expect("the template is fixed").progress_chars("━━─"));
-    bar.enable_steady_tick(TICK);
-    bar
-}
-
 pub fn follow(session: &mut Session, id: RunId, Follow { deadline, verbose, hints }: Follow) -> Outcome {
     let (began, run) = (Instant::now(), id.to_string());
     if session.json {
@@ -189,21 +194,26 @@ pub fn follow(session: &mut Session, id: RunId, Follow { deadline, verbose, hint
     if hints {
         say(format!("Run {id}"));
     }
-    let mut screen = Screen::default();
-    screen.bar = Term::stdout().is_term().then(bar);
-    let mut since = 0;
-    let end = loop {
-        let progress = session.wait(
-            &messages::Watch { run: run.clone(), since: Some(since) },
-            deadline,
-            "the run did not end",
-        )?;
-        screen.update(session, &progress, verbose)?;
+    let detail = if verbose { Detail::Output } else { Detail::States };
+    let end = show_until_end(session, &run, deadline, detail)?;
+    conclude(session, &end, Some(began.elapsed()), hints)
+}
+
+pub fn show_until_end(
+    session: &mut Session,
+    run: &str,
+    deadline: Deadline,
+    detail: Detail,
+) -> Outcome<Progress> {
+    let (mut screen, mut since) = (Screen::default(), 0);
+    screen.bar = bars::run();
+    loop {
+        let watch = messages::Watch { run: run.to_owned(), since: Some(since) };
+        let progress = session.wait(&watch, deadline, "the run did not end")?;
+        screen.update(session, &progress, detail)?;
         if progress.summary.state.is_final() {
-            break progress;
+            return Ok(progress);
         }
         since = progress.revision;
-    };
-    drop(screen);
-    conclude(session, &end, Some(began.elapsed()), hints)
+    }
 }

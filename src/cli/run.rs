@@ -19,11 +19,6 @@ use crate::model::name::Name;
 use crate::model::time::Period;
 
 #[derive(Args)]
-#[command(after_help = "\
-Examples:
-  outstation run backup.yaml                       on this machine, with no set-up
-  outstation run patch --group north --param version=2.2
-  outstation run --script check.sh --target store-12")]
 pub struct Run {
     /// A workflow or task; or a manifest, if it holds a / or ends in .yaml, .yml or .json
     #[arg(value_name = "WORKFLOW|TASK|FILE", required_unless_present = "script", conflicts_with = "script")]
@@ -37,6 +32,7 @@ pub struct Run {
     /// Take the group's targets as roots
     #[arg(long)]
     pub(super) group: Option<Name>,
+    /// A value for one of the workflow's parameters
     #[arg(long, value_name = "KEY=VALUE", value_parser = parameter)]
     pub(super) param: Vec<(String, String)>,
     /// Print the run's id once it is durable, and do not wait
@@ -68,6 +64,14 @@ fn is_file(what: &str) -> bool {
     what.contains('/') || [".yaml", ".yml", ".json"].iter().any(|ending| what.ends_with(ending))
 }
 
+fn is_script(file: &str) -> bool {
+    file.ends_with(".sh") && Path::new(file).is_file()
+}
+
+fn script_hint(file: &str) -> String {
+    format!("to run a script in the fleet, write `outstation run --script {}`", shell_words::quote(file))
+}
+
 fn usage(message: impl Into<String>) -> Failure {
     Failure::Usage(Refusal::new(message))
 }
@@ -92,6 +96,10 @@ impl Run {
 
     pub fn execute(self, session: &mut Session) -> Outcome {
         let work = match (&self.what, &self.script) {
+            (Some(file), _) if is_file(file) && is_script(file) => {
+                let refusal = Refusal::new(format!("{file} is a script, and not a manifest"));
+                return Err(Failure::Usage(refusal.hint(script_hint(file))));
+            }
             (Some(file), _) if is_file(file) && self.detach => {
                 return Err(usage("a file runs inside this command, so it cannot be detached"));
             }
@@ -108,7 +116,14 @@ impl Run {
         if self.plan {
             return plan(session, self.start(work));
         }
-        let id = session.ask(self.start(work))?;
+        let id = session.ask(self.start(work)).map_err(|failure| match (failure, &self.what) {
+            (Failure::Refused(refusal), Some(file))
+                if is_script(file) && refusal.message.contains("no workflow named") =>
+            {
+                Failure::Refused(refusal.hint(script_hint(file)))
+            }
+            (failure, _) => failure,
+        })?;
         if self.detach {
             session.report(&json!({"id": id}), |_| say(id));
             return Ok(());

@@ -1,10 +1,12 @@
 //! `runs`, `show`, `wait` and `why`.
 
+use std::io::IsTerminal;
+
 use clap::Args;
 
 use super::failure::Outcome;
 use super::output::{self, ago, list, one_line, or_dash, say, table};
-use super::progress::{await_end, conclude, last_lines, line};
+use super::progress::{Detail, await_end, conclude, last_lines, line, show_until_end};
 use super::session::{Deadline, Session};
 use crate::admin::{messages, views};
 use crate::model::name::Name;
@@ -139,7 +141,12 @@ pub struct Wait {
 
 impl Wait {
     pub fn execute(self, session: &mut Session) -> Outcome {
-        let end = await_end(session, &self.run, Deadline::after(self.timeout))?;
+        let deadline = Deadline::after(self.timeout);
+        if !session.json && std::io::stdout().is_terminal() {
+            let end = show_until_end(session, &self.run, deadline, Detail::Trouble)?;
+            return conclude(session, &end, None, true);
+        }
+        let end = await_end(session, &self.run, deadline)?;
         for failed in end.changed.iter().filter(|_| !session.json) {
             say(line(failed));
         }

@@ -21,10 +21,15 @@ pub enum ScaleSet {
     /// List the scale sets
     List,
     /// Show a set and its instances
-    Show { set: Name },
+    Show {
+        /// The scale set
+        set: Name,
+    },
     /// Set the capacity
     Scale {
+        /// The scale set
         set: Name,
+        /// The number of instances
         #[arg(value_name = "N", value_parser = clap::value_parser!(u32).range(..=i64::from(INSTANCES_PER_SET)))]
         capacity: u32,
         /// Show which instances would go and why, and change nothing
@@ -33,19 +38,34 @@ pub enum ScaleSet {
     },
     /// Add a member to a flexible set, and raise the capacity
     Add {
+        /// The scale set
         set: Name,
+        /// Where it stands [default: in no zone]
         #[arg(long)]
         zone: Option<Name>,
         /// In place of the set's
         #[arg(long, value_name = "NAME:VERSION")]
         image: Option<Label>,
+        /// A parameter of its own
         #[arg(long = "param", value_name = "K=V", value_parser = super::run::parameter)]
         params: Vec<(String, String)>,
     },
     /// Delete an instance, protected or not, and lower the capacity
-    Remove { set: Name, id: InstanceId },
+    Remove {
+        /// The scale set
+        set: Name,
+        /// The number that ends the instance's name
+        id: InstanceId,
+    },
     /// Protect an instance, or release it
-    Protect { set: Name, id: InstanceId, level: Level },
+    Protect {
+        /// The scale set
+        set: Name,
+        /// The number that ends the instance's name
+        id: InstanceId,
+        /// What it is protected from
+        level: Level,
+    },
     /// Bring instances to the latest model
     Upgrade(Chosen),
     /// Make instances anew from the model that they have
@@ -55,11 +75,20 @@ pub enum ScaleSet {
     /// Start deallocated instances
     Start(Chosen),
     /// Let a halted upgrade and suspended repairs go on
-    Resume { set: Name },
+    Resume {
+        /// The scale set
+        set: Name,
+    },
     /// Print what an instance's process has written since it was last started
-    Logs { set: Name, id: InstanceId },
+    Logs {
+        /// The scale set
+        set: Name,
+        /// The number that ends the instance's name
+        id: InstanceId,
+    },
     /// Inside an instance: protect it from scale-in while a command runs
     Hold {
+        /// A program and its arguments
         #[arg(last = true, required = true)]
         command: Vec<String>,
     },
@@ -69,6 +98,7 @@ pub enum ScaleSet {
 
 #[derive(Args)]
 pub struct Chosen {
+    /// The scale set
     set: Name,
     /// Only this one, protected or not [default: all that are not protected from set actions]
     #[arg(long = "instance", value_name = "ID")]

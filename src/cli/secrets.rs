@@ -20,7 +20,9 @@ use crate::model::secret::{Plain, variable};
 pub enum Secret {
     /// Seal the value on standard input to the nodes of these sites
     Set {
+        /// As tasks list it under `secrets`
         name: Name,
+        /// Where it can be used
         #[arg(long = "site", value_name = "SITE", required = true, num_args = 1..)]
         sites: Vec<Name>,
     },
@@ -28,6 +30,7 @@ pub enum Secret {
     List,
     /// Delete one. Work that needs it waits until it is set again
     Delete {
+        /// The secret
         name: Name,
         /// Only at these sites
         #[arg(long = "site", value_name = "SITE", num_args = 1..)]

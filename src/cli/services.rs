@@ -13,11 +13,15 @@ pub enum Service {
     /// List them with their holders
     List,
     /// Show one, and who has held it
-    Show { name: Name },
+    Show {
+        /// The service
+        name: Name,
+    },
     /// Stop it in good order, and start it on another node of this site
     Move {
+        /// The service
         name: Name,
-        /// [default: the most preferred other node]
+        /// The next holder [default: the most preferred other node]
         #[arg(long, value_name = "NODE")]
         to: Option<Name>,
     },

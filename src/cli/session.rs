@@ -23,6 +23,9 @@ const LEAST_PING_TIME: Duration = Duration::from_millis(500);
 /// How long a command that waits stays with an agent that is restarting, and how often it looks.
 const RESTART_TIME: Duration = Duration::from_secs(5);
 const RESTART_GLANCE: Duration = Duration::from_millis(50);
+/// How long an agent that has just been launched may take to lock its folder, and how often its socket is tried.
+const LAUNCH_TIME: Duration = Duration::from_millis(400);
+const LAUNCH_GLANCE: Duration = Duration::from_millis(10);
 
 pub struct Session {
     pub home: Home,
@@ -72,6 +75,11 @@ impl Session {
         }
     }
 
+    /// To the same node, on a connection of its own.
+    pub fn another(&self) -> Self {
+        Self { home: self.home.clone(), remote: self.remote.clone(), client: None, ..*self }
+    }
+
     /// `--data DIR ` or the like, where a command that we suggest needs it.
     pub fn data_option(&self) -> String {
         if let Some(remote) = &self.remote {
@@ -99,9 +107,28 @@ impl Session {
         Ok(&mut self.client.insert(client).0)
     }
 
+    /// So that `outstation agent &` can be followed at once by another command.
+    fn await_socket(&self, deadline: Deadline) -> std::io::Result<Client> {
+        let began = Instant::now();
+        let may_be_starting = || {
+            self.home.is_node()
+                && deadline.left() != Some(Duration::ZERO)
+                && began.elapsed() < if self.home.is_locked() { PING_TIME } else { LAUNCH_TIME }
+        };
+        loop {
+            match Client::connect(&self.home.socket()) {
+                Err(error) if error.kind() != ErrorKind::PermissionDenied && may_be_starting() => {
+                    std::thread::sleep(LAUNCH_GLANCE)
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+
     fn connect(&self, deadline: Deadline) -> Outcome<Client> {
         let (folder, data) = (self.home.path().display(), self.data_option());
-        let mut client = Client::connect(&self.home.socket())
+        let mut client = self
+            .await_socket(deadline)
             .map_err(|error| match error.kind() {
                 ErrorKind::PermissionDenied => {
                     Refusal::new(format!("only the owner of {folder} may use its agent"))

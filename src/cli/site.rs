@@ -22,7 +22,10 @@ pub enum Site {
         confirm_powered_off: bool,
     },
     /// Take a dead node out of the group, so that another gets its vote
-    Remove { node: Name },
+    Remove {
+        /// The dead node
+        node: Name,
+    },
 }
 
 impl Site {

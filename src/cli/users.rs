@@ -23,12 +23,10 @@ use crate::model::user::{Person, UserRole};
 #[derive(Subcommand)]
 pub enum User {
     /// At a hub: make a credential and print it. It is a secret, and nothing keeps a copy
-    #[command(after_help = "\
-Examples:
-  outstation user add ana --role approver --site store-12 --out ana.json
-  outstation --credential ana.json --remote store-12.example.com:7400 approvals")]
     Add {
+        /// The person's name
         name: Name,
+        /// What they may do
         #[arg(long, value_parser = PossibleValuesParser::new(UserRole::ALL.map(UserRole::as_str))
             .try_map(|word| UserRole::ALL.into_iter().find(|role| role.as_str() == word).ok_or("unknown role")))]
         role: UserRole,

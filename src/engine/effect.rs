@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::site::ClaimEffect;
+use super::tasking::events::Event;
 use crate::model::definition::File;
 use crate::model::entry::Entry;
 use crate::model::frame::{Ask, Frame, Item};
@@ -37,6 +38,7 @@ pub enum Effect {
     Claim(Name, ClaimEffect),
     /// Runs have been forgotten, so their working folders and logs can go.
     Tidy,
+    Log(Event),
 }
 
 #[derive(Debug)]

@@ -10,6 +10,8 @@ use rustix::process::{
     Flock, FlockType, Pid, PidfdFlags, Signal, fcntl_getlk, pidfd_open, pidfd_send_signal,
 };
 
+const FILE: &str = "agent.lock";
+
 /// Held until it is dropped. The process must not open the file a second time.
 pub struct Lock {
     _file: File,
@@ -56,6 +58,11 @@ impl Locked {
 
 impl super::Home {
     pub fn lock(&self) -> io::Result<Result<Lock, Locked>> {
-        Lock::take(&self.0.join("agent.lock"))
+        Lock::take(&self.0.join(FILE))
+    }
+
+    /// It takes no lock, so it cannot get in the way of an agent that is starting. Not for the lock's holder.
+    pub fn is_locked(&self) -> bool {
+        File::open(self.0.join(FILE)).and_then(|file| holder(&file)).is_ok_and(|pid| pid.is_some())
     }
 }

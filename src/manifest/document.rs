@@ -2,62 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use super::fields::{Fields, Shape};
+use super::fields::Fields;
 use super::files::Folder;
-use super::job::{self, WorkingFolder};
+use super::job::WorkingFolder;
+use super::kinds::{KINDS, MISSED};
 use super::problem::{Checked, Problem, Problems, did_you_mean, quote, size};
+use super::shape::Shape;
 use super::source::Span;
 use super::tree::Node;
 use super::{Places, scaleset, service, value, variables, workflow};
-use crate::model::definition::{Definition, Document, Group, Kind, Missed, Schedule, Target, Task};
+use crate::model::definition::{Definition, Document, Group, Kind, Schedule, Target, Task};
 use crate::model::fault::Spot;
 use crate::model::limits::BLOB_BYTES;
 use crate::model::scaleset::Resizing;
 
-const KINDS: [Kind; 8] = [
-    Kind::Target,
-    Kind::Group,
-    Kind::Task,
-    Kind::Workflow,
-    Kind::Schedule,
-    Kind::Service,
-    Kind::Client,
-    Kind::Scaleset,
-];
-const COMMON: &[&str] = &["kind", "name", "description", "active"];
-
-fn shape(kind: Kind) -> Shape {
-    match kind {
-        Kind::Target => {
-            Shape { what: "a target", fields: &[COMMON, &["type", "parent", "node", "properties"]] }
-        }
-        Kind::Group => Shape { what: "a group", fields: &[COMMON, &["members", "select"]] },
-        Kind::Task => Shape { what: "a task", fields: &[COMMON, job::FIELDS] },
-        Kind::Workflow => Shape { what: "a workflow", fields: &[COMMON, workflow::FIELDS] },
-        Kind::Service => {
-            Shape { what: "a service", fields: &[COMMON, service::SERVICE_FIELDS, service::SETTING] }
-        }
-        Kind::Client => {
-            Shape { what: "a client", fields: &[COMMON, service::CLIENT_FIELDS, service::SETTING] }
-        }
-        Kind::Scaleset => Shape { what: "a scale set", fields: &[COMMON, scaleset::FIELDS] },
-        Kind::Schedule | Kind::Artifact => Shape {
-            what: "a schedule",
-            fields: &[
-                COMMON,
-                &[
-                    "cron", "workflow", "target", "group", "service", "params", "missed", "scaleset",
-                    "capacity",
-                ],
-            ],
-        },
-    }
-}
-
 /// What comes back is whole only if no problem was noted.
 pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Document, Places)> {
-    let kind = problems.keep(kind(node))?;
-    let fields = problems.keep(Fields::new(node, &shape(kind), problems))?;
+    let (kind, shape) = problems.keep(kind(node))?;
+    let fields = problems.keep(Fields::new(node, shape, problems))?;
     let name = fields.require("name", |node| Ok((value::name(node)?, node.span)));
     let active = fields.get("active", value::flag);
 
@@ -85,8 +47,8 @@ pub fn read(node: &Node, folder: &mut Folder, problems: &Problems) -> Option<(Do
     Some((Document { name, definition, active, active_steps }, Places { name: span, others: spots }))
 }
 
-fn kind(node: &Node) -> Checked<Kind> {
-    let kinds = KINDS.map(Kind::as_str);
+fn kind(node: &Node) -> Checked<(Kind, &'static Shape)> {
+    let kinds = KINDS.map(|(kind, _)| kind.as_str());
     let listed = || format!("the kinds are {}", kinds.join(", "));
     let entries = node.entries().map_err(|_| {
         node.expected("a definition").hint("each document is a mapping with `kind:` and `name:`")
@@ -99,7 +61,7 @@ fn kind(node: &Node) -> Checked<Kind> {
             .maybe_hint(misspelt.map(|(_, hint)| hint)));
     };
     let text = entry.node.text()?;
-    KINDS.into_iter().find(|kind| kind.as_str() == text).ok_or_else(|| {
+    KINDS.into_iter().find(|(kind, _)| kind.as_str() == text).ok_or_else(|| {
         Problem::new(entry.node.span, format!("unknown kind {}", quote(text)))
             .hint(did_you_mean(text, kinds).unwrap_or_else(listed))
     })
@@ -128,7 +90,7 @@ fn group(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Group {
 }
 
 fn task(fields: &Fields, folder: &mut Folder) -> Task {
-    if !fields.at_most_one(&["run", "command"]) {
+    if !fields.at_most_one() {
         fields.missing("`run` or `command`");
     }
     let mut working = WorkingFolder::new(folder);
@@ -138,11 +100,9 @@ fn task(fields: &Fields, folder: &mut Folder) -> Task {
 }
 
 fn schedule(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Option<Definition> {
-    const MISSED: &[(&str, Missed)] =
-        &[("skip", Missed::Skip), ("latest", Missed::Latest), ("all", Missed::All)];
     mark(spots, fields, &[("workflow", Spot::Workflow), ("params", Spot::Params)]);
     mark(spots, fields, &[("target", Spot::Roots), ("group", Spot::Roots), ("service", Spot::Service)]);
-    fields.at_most_one(&["target", "group", "service"]);
+    fields.at_most_one();
     let cron = fields.require("cron", value::cron);
     let missed = fields.get("missed", |node| value::choice(node, MISSED)).unwrap_or_default();
     if fields.node("scaleset").or(fields.node("capacity")).is_some() {

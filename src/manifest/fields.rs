@@ -1,26 +1,16 @@
 //! A mapping read as the fields of one thing.
 
 use super::problem::{Checked, Problem, Problems, did_you_mean, quote};
+use super::shape::{Field, Shape};
 use super::source::Span;
 use super::tree::{Entry, Node, Value};
-
-/// Fields for which `key:` with nothing after it plainly means none. For the rest, such as `select` or
-/// `approval`, it is more likely a slip, and reading it as absent would run something unintended.
-const MAY_BE_BLANK: &[&str] =
-    &["description", "env", "files", "members", "needs", "needs_all", "params", "properties"];
-
-/// The fields that one thing has.
-pub struct Shape {
-    /// With its article: "a step".
-    pub what: &'static str,
-    pub fields: &'static [&'static [&'static str]],
-}
 
 /// Each getter notes what is wrong with its field, and then returns `None`.
 pub struct Fields<'a> {
     pub problems: &'a Problems,
     span: Span,
     what: &'static str,
+    rivals: &'static [&'static str],
     entries: &'a [Entry<'a>],
     /// Some key was refused, which may well be the one that is missing.
     misspelt: bool,
@@ -28,19 +18,20 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     pub fn new(node: &'a Node<'a>, shape: &Shape, problems: &'a Problems) -> Checked<Self> {
-        let known = || shape.fields.iter().copied().flatten().copied();
+        let known = || shape.names();
         let listed = || format!("{} has {}", shape.what, known().collect::<Vec<_>>().join(", "));
         let entries = node.entries().map_err(|problem| problem.hint(listed()))?;
         let mut misspelt = false;
         for Entry { key, key_span, node } in entries.iter().take_while(|_| !problems.is_full()) {
-            let problem = if !known().any(|field| field == key) {
+            let field = shape.all().find(|field| field.name == key);
+            let problem = if field.is_none() {
                 let hint = match key.split_once(':') {
                     Some(_) => "put a space after the colon".to_owned(),
                     None => did_you_mean(key, known()).unwrap_or_else(listed),
                 };
                 Problem::new(*key_span, format!("{} has no field {}", shape.what, quote(key))).hint(hint)
             } else if matches!(&node.value, Value::Null(spelling) if spelling.is_empty())
-                && !MAY_BE_BLANK.contains(&&**key)
+                && !field.is_some_and(Field::may_be_blank)
             {
                 Problem::new(*key_span, format!("`{key}` has no value"))
                     .hint("give it one, or remove it; what belongs to it must be indented further")
@@ -50,7 +41,7 @@ impl<'a> Fields<'a> {
             misspelt = true;
             problems.add(problem);
         }
-        Ok(Self { problems, span: node.span, what: shape.what, entries, misspelt })
+        Ok(Self { problems, span: node.span, what: shape.what, rivals: shape.rivals, entries, misspelt })
     }
 
     /// A field that is `null` is absent.
@@ -87,9 +78,9 @@ impl<'a> Fields<'a> {
         self.get(key, |node| Self::new(node, shape, self.problems))
     }
 
-    /// Refuses more than one of `keys`, and tells whether there is any.
-    pub fn at_most_one(&self, keys: &[&str]) -> bool {
-        let mut given = keys.iter().filter_map(|key| self.entry(key));
+    /// Refuses more than one of the shape's rivals, and tells whether there is any.
+    pub fn at_most_one(&self) -> bool {
+        let mut given = self.rivals.iter().filter_map(|key| self.entry(key));
         let Some(first) = given.next() else { return false };
         if let Some(second) = given.next() {
             let message = format!("{} cannot have both `{}` and `{}`", self.what, first.key, second.key);

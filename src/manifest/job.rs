@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU8;
 
-use super::fields::{Fields, Shape};
+use super::fields::Fields;
 use super::files::Folder;
+use super::kinds::RETRY;
 use super::problem::{Checked, Problem, Problems, quote};
 use super::source::Span;
 use super::tree::{Node, Value};
@@ -13,24 +14,6 @@ use crate::model::artifact::Label;
 use crate::model::definition::{File, FilePath, Retry, Task};
 use crate::model::limits::{ARTIFACTS_PER_JOB, SECRETS_PER_JOB};
 use crate::model::name::Name;
-
-pub const FIELDS: &[&str] = &[
-    "run",
-    "command",
-    "files",
-    "env",
-    "dir",
-    "user",
-    "secrets",
-    "timeout",
-    "heartbeat",
-    "retry",
-    "artifacts",
-    "lease",
-];
-
-const RETRY: Shape =
-    Shape { what: "`retry`", fields: &[&["attempts", "backoff", "not_reachable", "give_up"]] };
 
 /// Reads the jobs that share one working folder: a task alone, or the steps of a workflow.
 pub struct WorkingFolder<'a, 'b> {

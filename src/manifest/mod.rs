@@ -7,14 +7,20 @@ mod document;
 mod fields;
 mod files;
 mod job;
+// Tables, with a line for each field.
+#[rustfmt::skip]
+mod kinds;
 mod load;
 mod needs;
+mod print;
 mod problem;
 mod refusal;
 mod roster;
 mod scaleset;
+mod schema;
 mod script;
 mod service;
+mod shape;
 mod source;
 mod spreadsheet;
 mod table;
@@ -27,8 +33,10 @@ mod yaml;
 use std::collections::{BTreeMap, HashMap};
 
 pub use load::load;
+pub use print::print;
 pub use refusal::Refusal;
 pub use roster::roster;
+pub use schema::schema;
 pub use script::script;
 pub use spreadsheet::import_targets;
 

@@ -1,54 +1,20 @@
 //! A scale set.
 
 use super::document::mark;
-use super::fields::{Fields, Shape};
+use super::fields::Fields;
 use super::files::Folder;
 use super::job::{self, WorkingFolder};
+use super::kinds::{
+    AUTOSCALE, INSTANCE, MODES, PROVIDER, REPAIR, ROLLING, RULE, SCALE_IN, SETTING, UPGRADES,
+};
 use super::problem::{Checked, Problem, quote};
-use super::service::{self, SETTING};
 use super::source::Span;
 use super::tree::Node;
-use super::{value, variables};
+use super::{service, value, variables};
 use crate::model::definition::Task;
 use crate::model::fault::Spot;
 use crate::model::limits::INSTANCES_PER_SET;
-use crate::model::scaleset::{
-    Autoscale, Mode, Model, Policy, Provider, Rolling, Rule, ScaleIn, ScaleSet, Upgrade,
-};
-
-pub const FIELDS: &[&str] = &[
-    "site",
-    "mode",
-    "capacity",
-    "zones",
-    "scale_in",
-    "terminate_notice",
-    "upgrade",
-    "rolling",
-    "image",
-    "params",
-    "instance",
-    "provider",
-    "check",
-    "repair",
-    "replace_after",
-    "autoscale",
-];
-
-const INSTANCE: Shape = Shape { what: "`instance`", fields: &[&["run", "command", "provider"], SETTING] };
-const PROVIDER: Shape = Shape {
-    what: "`provider`",
-    fields: &[&["create", "delete", "start", "stop", "check", "timeout"], SETTING],
-};
-const AUTOSCALE: Shape = Shape {
-    what: "`autoscale`",
-    fields: &[&[
-        "min", "max", "every", "cooldown", "rules", "files", "env", "dir", "user", "secrets", "timeout",
-    ]],
-};
-const RULE: Shape = Shape { what: "a rule", fields: &[&["metric", "above", "below", "by"]] };
-const ROLLING: Shape = Shape { what: "`rolling`", fields: &[&["batch", "max_unhealthy", "pause"]] };
-const REPAIR: Shape = Shape { what: "`repair`", fields: &[&["grace"]] };
+use crate::model::scaleset::{Autoscale, Mode, Model, Policy, Provider, Rolling, Rule, ScaleSet, Upgrade};
 
 pub fn read(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> ScaleSet {
     mark(spots, fields, &[("site", Spot::Site), ("mode", Spot::Mode), ("image", Spot::Image)]);
@@ -71,12 +37,6 @@ pub fn read(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>)
 }
 
 fn policy(fields: &Fields) -> Policy {
-    const MODES: &[(&str, Mode)] = &[("uniform", Mode::Uniform), ("flexible", Mode::Flexible)];
-    const SCALE_IN: &[(&str, ScaleIn)] =
-        &[("default", ScaleIn::Default), ("newest", ScaleIn::Newest), ("oldest", ScaleIn::Oldest)];
-    const UPGRADES: &[(&str, Upgrade)] =
-        &[("manual", Upgrade::Manual), ("automatic", Upgrade::Automatic), ("rolling", Upgrade::Rolling)];
-
     let upgrade = fields.get("upgrade", |node| value::choice(node, UPGRADES)).unwrap_or_default();
     if upgrade != Upgrade::Rolling {
         fields.forbid("rolling", "has no effect here", "add `upgrade: rolling`");
@@ -121,18 +81,18 @@ pub fn capacity(node: &Node) -> Checked<u32> {
 
 /// A process, or a provider. That may stand beside `instance` or inside it.
 fn maker(fields: &Fields, working: &mut WorkingFolder) -> (Task, Option<Provider>) {
-    if !fields.at_most_one(&["instance", "provider"]) {
+    if !fields.at_most_one() {
         fields.missing("`instance` or `provider`");
     }
     let instance = fields.nested("instance", &INSTANCE);
     if let Some(instance) = &instance {
-        if !instance.at_most_one(&["run", "command", "provider"]) {
+        if !instance.at_most_one() {
             instance.missing("`run` or `command`");
         }
         if instance.node("provider").is_none() {
             return (working.setting(instance), None);
         }
-        for key in SETTING {
+        for key in SETTING.names() {
             instance.forbid(key, "would not reach the provider", "move it under `provider`");
         }
     }

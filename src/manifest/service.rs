@@ -1,9 +1,10 @@
 //! Services and their clients.
 
 use super::document::mark;
-use super::fields::{Fields, Shape};
+use super::fields::Fields;
 use super::files::Folder;
 use super::job::WorkingFolder;
+use super::kinds::{CHECK, FORWARD, LEASE};
 use super::problem::Checked;
 use super::source::Span;
 use super::tree::{Node, Value};
@@ -13,30 +14,9 @@ use crate::model::limits::TTL;
 use crate::model::service::{Check, Client, Forward, Service};
 use crate::model::time::Period;
 
-/// What all the commands of one definition share.
-pub const SETTING: &[&str] = &["files", "env", "dir", "user", "secrets", "artifacts"];
-pub const SERVICE_FIELDS: &[&str] = &[
-    "site",
-    "run",
-    "command",
-    "start",
-    "start_timeout",
-    "stop",
-    "stop_timeout",
-    "lease",
-    "check",
-    "select",
-    "prefer",
-];
-pub const CLIENT_FIELDS: &[&str] = &["service", "attach", "detach", "check", "forward", "select", "timeout"];
-
-const LEASE: Shape = Shape { what: "a service's lease", fields: &[&["ttl"]] };
-const CHECK: Shape = Shape { what: "a check", fields: &[&["run", "every", "failures", "timeout"]] };
-const FORWARD: Shape = Shape { what: "`forward`", fields: &[&["listen", "port"]] };
-
 pub fn service(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> Service {
     mark(spots, fields, &[("site", Spot::Site)]);
-    if !fields.at_most_one(&["run", "command"]) && fields.node("start").is_none() {
+    if !fields.at_most_one() && fields.node("start").is_none() {
         fields.missing("`run`, `command` or `start`");
     } else if fields.node("stop").is_none() {
         if fields.node("run").or(fields.node("command")).is_none() {

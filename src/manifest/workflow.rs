@@ -2,57 +2,19 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::fields::{Fields, Shape};
+use super::fields::Fields;
 use super::files::Folder;
-use super::job::{self, WorkingFolder};
+use super::job::WorkingFolder;
+use super::kinds::{APPROVAL, JOB, ON_FAILURE, OVERLAP, ROLES, ROLLOUT, STEP, WHEN, WINDOW};
 use super::needs::{self, Links};
 use super::problem::Problem;
 use super::source::Span;
 use super::tree::{Node, Value};
 use super::{value, variables};
-use crate::model::definition::{
-    Approval, Flow, OnFailure, Overlap, Rollout, Share, Step, Task, When, Window, Workflow,
-};
+use crate::model::definition::{Approval, Flow, Rollout, Share, Step, Task, Window, Workflow};
 use crate::model::fault::Spot;
 use crate::model::limits::STEPS_PER_WORKFLOW;
 use crate::model::name::Name;
-use crate::model::user::UserRole;
-
-pub const FIELDS: &[&str] = &["steps", "files", "params", "window", "start_within", "rollout", "overlap"];
-
-const STEP: Shape = Shape {
-    what: "a step",
-    fields: &[
-        &["name", "needs", "needs_all", "task", "approval"],
-        job::FIELDS,
-        &[
-            "select",
-            "optional",
-            "when",
-            "on_failure",
-            "parallel",
-            "reboots",
-            "window",
-            "description",
-            "active",
-        ],
-    ],
-};
-const APPROVAL: Shape = Shape {
-    what: "an approval",
-    fields: &[&["message", "approve_label", "reject_label", "by", "second_person", "expires"]],
-};
-const WINDOW: Shape = Shape { what: "a window", fields: &[&["cron", "for"]] };
-const ROLLOUT: Shape =
-    Shape { what: "a rollout", fields: &[&["canary", "waves", "advance_at", "soak", "abort_at"]] };
-
-const OVERLAP: &[(&str, Overlap)] =
-    &[("queue", Overlap::Queue), ("refuse", Overlap::Refuse), ("allow", Overlap::Allow)];
-const WHEN: &[(&str, When)] =
-    &[("completed", When::Completed), ("failed", When::Failed), ("always", When::Always)];
-const ON_FAILURE: &[(&str, OnFailure)] = &[("stop", OnFailure::Stop), ("continue", OnFailure::Continue)];
-const ROLES: &[(&str, UserRole)] =
-    &[("admin", UserRole::Admin), ("operator", UserRole::Operator), ("approver", UserRole::Approver)];
 
 pub fn read(
     fields: &Fields,
@@ -107,7 +69,7 @@ pub fn read(
 
 fn step(fields: &Fields, working: &mut WorkingFolder) -> Option<Step> {
     let name = fields.require("name", value::name);
-    if !fields.at_most_one(&["task", "run", "command", "approval"]) {
+    if !fields.at_most_one() {
         fields.missing("one of `task`, `run`, `command` and `approval`");
     }
     let flow = flow(fields);
@@ -145,9 +107,7 @@ fn flow(fields: &Fields) -> Flow {
 
 fn approval(node: &Node, step: &Fields, flow: &Flow) -> Option<Approval> {
     const REASON: &str = "cannot be set on an approval";
-    // `run` and `command` were refused already, as a second kind of work.
-    let job_fields = job::FIELDS.iter().copied().filter(|key| !matches!(*key, "run" | "command"));
-    for key in job_fields.chain(flow.reboots.then_some("reboots")) {
+    for key in JOB.names().chain(flow.reboots.then_some("reboots")) {
         let hint = match key {
             "timeout" => "use `expires` inside `approval`",
             _ => "an approval runs no job, so move this to a step that does",

@@ -1,6 +1,7 @@
 //! Real processes, sockets and disks.
 
 mod agent_health;
+mod agent_log;
 mod approvals;
 mod artifacts;
 mod bad_links;
@@ -19,6 +20,7 @@ mod installing;
 mod job_health;
 mod leases;
 mod link;
+mod manual;
 mod outages;
 mod people;
 mod relay;
@@ -29,6 +31,7 @@ mod scalesets;
 mod secrets;
 mod services;
 mod steering;
+mod terminal;
 mod topologies;
 mod trials;
 mod uplinks;

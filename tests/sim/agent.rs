@@ -240,7 +240,7 @@ impl Fleet {
                     Effect::Peer(peer, effect) => self.tell_peer(index, peer, effect),
                     Effect::Synced { ticket, .. } => assert!(self.synced.insert(ticket)),
                     Effect::DropArtifact(content) => _ = self.machines[index].disk.artifacts.remove(&content),
-                    Effect::Tidy | Effect::Claim(..) => {}
+                    Effect::Tidy | Effect::Log(_) | Effect::Claim(..) => {}
                 }
             }
         }

@@ -128,6 +128,7 @@ impl Evaluator {
                 }
                 Effect::Synced { peer, ticket } => self.syncs.note_synced(peer, ticket),
                 Effect::DropArtifact(content) => self.deeds.push(Deed::DropArtifact(content)),
+                Effect::Log(event) => super::run_log::write(&event),
                 Effect::Tidy => self.setup.janitor.notify_one(),
                 Effect::Claim(lease, effect) => self.tell_competitor(News::Claim(lease, effect)),
             }

@@ -10,13 +10,41 @@ use crate::model::definition::{Definition, Kind, Values};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::Scope;
 use crate::model::name::Name;
+use crate::model::scaleset::ScaleSet;
 
 fn object(value: Value) -> Map<String, Value> {
     if let Value::Object(fields) = value { fields } else { Map::new() }
 }
 
-/// Lists files by their paths, and a selector's single choices without brackets.
+fn lift(fields: &mut Map<String, Value>, part: &str) {
+    let nested = fields.remove(part).map(object).unwrap_or_default();
+    fields.extend(nested);
+}
+
+fn nest(fields: &mut Map<String, Value>, field: &str, [outer, inner]: [&str; 2]) {
+    if let Some(value) = fields.remove(field) {
+        fields.insert(outer.to_owned(), json!({inner: value}));
+    }
+}
+
+/// A manifest must give its numbers even where they are 0.
+fn reshape_set(fields: &mut Map<String, Value>, set: &ScaleSet) {
+    fields.insert("capacity".to_owned(), set.policy.capacity.into());
+    nest(fields, "repair_after", ["repair", "grace"]);
+    let maker = if set.model.provider.is_some() { "provider" } else { "instance" };
+    let mut commands = fields.remove(maker).map(object).unwrap_or_default();
+    commands.extend(fields.remove_entry("job"));
+    tidy(&mut commands);
+    fields.insert(maker.to_owned(), commands.into());
+    if let Some((Value::Object(shown), autoscale)) = fields.get_mut("autoscale").zip(set.autoscale.as_ref()) {
+        shown.extend(object(json!({"min": autoscale.min, "max": autoscale.max})));
+        tidy(shown);
+    }
+}
+
+/// Puts a job's fields among the others, with files by their paths, and a selector's single choices without brackets.
 fn tidy(fields: &mut Map<String, Value>) {
+    lift(fields, "job");
     for file in fields.get_mut("files").and_then(Value::as_array_mut).into_iter().flatten() {
         *file = file["path"].take();
     }
@@ -34,10 +62,10 @@ impl Sight<'_> {
         let (inventory, scope) = (self.known.inventory(), self.known.me.seat.scope());
         let found: Vec<_> = match (kind, name) {
             (Kind::Target, Some(name)) => {
-                inventory.find(name.as_str()).map(|index| self.target(index)).into_iter().collect()
+                inventory.find(name.as_str()).map(|index| self.target(index, true)).into_iter().collect()
             }
             (Kind::Target, None) => {
-                (0..inventory.items().len() as u32).map(|index| self.target(index)).collect()
+                (0..inventory.items().len() as u32).map(|index| self.target(index, false)).collect()
             }
             _ => (self.known.catalog.list(kind.into(), &scope))
                 .filter(|(listed, edition)| {
@@ -67,7 +95,8 @@ impl Sight<'_> {
             .collect()
     }
 
-    fn target(&self, index: u32) -> views::Definition {
+    /// Only one that is shown `alone` is worth reading again, for what the inventory does not keep.
+    fn target(&self, index: u32, alone: bool) -> views::Definition {
         let inventory = self.known.inventory();
         let item = inventory.get(index);
         let mut inherited = Values::new();
@@ -84,18 +113,23 @@ impl Sight<'_> {
             .filter(|_| self.known.me.seat.is_hub())
             .unwrap_or(self.known.me.seat.scope());
         let edition = self.known.catalog.current(&Subject::definition(Namespace::Target, &item.name), &scope);
+        let mut fields = object(json!({
+            "type": item.kind,
+            "parent": item.parent.map(|parent| &inventory.get(parent).name),
+            "node": item.owner,
+            "properties": item.properties.values(),
+            "inherited": inherited,
+        }));
+        let written = edition.filter(|_| alone).and_then(|it| self.known.definition(it.definition()?.1));
+        if matches!(written, Some(Definition::Target(target)) if target.node.is_none()) {
+            fields.insert("inherits_node".to_owned(), true.into());
+        }
         views::Definition {
             kind: Kind::Target,
             name: item.name.clone(),
             active: self.known.catalog.is_active(|| Subject::active(Namespace::Target, &item.name), &scope),
             site: edition.and_then(|edition| edition.scope.site().cloned()),
-            fields: object(json!({
-                "type": item.kind,
-                "parent": item.parent.map(|parent| &inventory.get(parent).name),
-                "node": item.owner,
-                "properties": item.properties.values(),
-                "inherited": inherited,
-            })),
+            fields,
         }
     }
 
@@ -107,22 +141,25 @@ impl Sight<'_> {
             || object(json!({"arrived": false})),
             |it| object(json!(it)).into_iter().flat_map(|(_, body)| object(body)).collect(),
         );
-        for part in ["policy", "model"] {
-            let nested = fields.remove(part).map(object).unwrap_or_default();
-            fields.extend(nested);
-        }
+        lift(&mut fields, "policy");
+        lift(&mut fields, "model");
         // The view has one `site`, which for an edge's edit is the same.
         if edition.scope != Scope::Fleet {
             fields.remove("site");
         }
-        let job = fields.remove("job").map(object).unwrap_or_default();
-        fields.extend(job);
+        if let Some(Definition::Scaleset(set)) = &definition {
+            reshape_set(&mut fields, set);
+        }
         tidy(&mut fields);
         match &definition {
+            Some(Definition::Service(_)) => nest(&mut fields, "ttl", ["lease", "ttl"]),
             Some(Definition::Group(group)) => {
                 let inventory = self.known.inventory();
                 let targets: Vec<&Name> =
                     inventory.members(group).into_iter().map(|index| &inventory.get(index).name).collect();
+                if group.select.is_none() {
+                    fields.insert("members".to_owned(), json!(group.members));
+                }
                 fields.insert("targets".to_owned(), json!(targets));
             }
             Some(Definition::Workflow(workflow)) => {
@@ -134,9 +171,7 @@ impl Sight<'_> {
                     .zip(&workflow.steps)
                 {
                     let mut flat = object(shown.take());
-                    let nested =
-                        ["job", "flow"].map(|part| flat.remove(part).map(object).unwrap_or_default());
-                    flat.extend(nested.into_iter().flatten());
+                    lift(&mut flat, "flow");
                     if !catalog.is_active(|| Subject::step_active(name, &step.name), scope) {
                         flat.insert("active".to_owned(), false.into());
                     }

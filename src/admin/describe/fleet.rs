@@ -52,7 +52,7 @@ impl Sight<'_> {
     }
 
     pub fn nodes(&self) -> Vec<views::Node> {
-        let backlogs = self.node.backlogs();
+        let (backlogs, awaited) = (self.node.backlogs(), self.node.awaited_records());
         let nodes = self.known.members.iter().map(|member| {
             let (key, seat) = (&member.grant.key, &member.grant.seat);
             views::Node {
@@ -63,6 +63,7 @@ impl Sight<'_> {
                 connected: self.is_connected(key),
                 last_contact: self.last_contact(key),
                 backlog: if *key == self.known.me.key { Some(0) } else { backlogs.get(key).copied() },
+                awaited: awaited.get(key).copied(),
             }
         });
         nodes.collect()

@@ -249,6 +249,15 @@ impl Exchange {
         self.opening.is_none() && self.goal.is_empty()
     }
 
+    /// The records that the peer holds and we do not. Those that it has pruned count until its floor has come.
+    pub fn awaited(&self, streams: &Streams) -> u64 {
+        let lacking = self.held.iter().flat_map(|(id, held)| {
+            let reach = move |tip: Position| streams.get(id).map_or(0, |it| it.reach(tip.incarnation));
+            held.marks.positions().map(move |tip| tip.count.saturating_sub(reach(tip)))
+        });
+        lacking.fold(0, u64::saturating_add)
+    }
+
     /// The records that we hold and the peer has not yet stored.
     pub fn backlog(&self, streams: &Streams) -> Option<u64> {
         let unsent = self.behind().filter_map(|id| {

@@ -221,6 +221,13 @@ impl Node {
         backlogs
     }
 
+    /// For each peer that answers, the records that it has announced and that are not here yet.
+    pub fn awaited_records(&self) -> BTreeMap<PublicKey, u64> {
+        let answering = self.peers.connected.values().filter(|peer| peer.answering);
+        let awaited = |peer: &Peer| peer.exchange.as_ref().map_or(0, |it| it.awaited(&self.known.streams));
+        answering.map(|peer| (peer.grant.key, awaited(peer))).collect()
+    }
+
     /// The connections through which the owner's job output may be had, the shortest way first.
     pub fn ways_to(&self, owner: &PublicKey, via: &[PublicKey]) -> Vec<PeerId> {
         let Some(seat) = self.known.members.seat(owner) else { return Vec::new() };

@@ -4,6 +4,7 @@ mod agenda;
 mod answers;
 mod artifacts;
 mod dispatch;
+pub mod events;
 mod expand;
 mod facts;
 mod forgetting;

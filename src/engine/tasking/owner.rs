@@ -1,5 +1,6 @@
 //! What a node does about its own assignments: accept them, run their timers, and report on them.
 
+use super::events::{Happening, Turn};
 use super::facts::{Facts, Since, Slot};
 use super::live::Live;
 use super::recipe::StepRule;
@@ -37,9 +38,9 @@ impl Node {
 
     /// Records the status that follows the assignment's present one.
     pub(in crate::engine) fn report(&mut self, id: RunId, index: usize, mut status: Status) {
-        let Some(ordinal) = self.live(id).map(|(live, _)| live.plan.assignments[index].ordinal) else {
-            return;
-        };
+        let Some(turn) = self.live(id).map(|(live, _)| Turn::new(live, index, &status)) else { return };
+        let ordinal = turn.ordinal;
+        self.announce(id, Happening::Assignment(turn));
         status.serial = status.serial.saturating_add(1);
         self.write_report(id, Record::Progress(Progress { run: id, ordinal, status }));
     }
@@ -93,6 +94,7 @@ impl Node {
             }
         }
         let soak_ends = self.command(id);
+        self.announce_end(id);
         let wake = self
             .live(id)
             .and_then(|(live, _)| live.agenda.wake(self.known.now))
@@ -133,6 +135,7 @@ impl Node {
     fn take_stance(&mut self, id: RunId) {
         let (stance, Some((live, facts))) = (self.stance(id), self.live(id)) else { return };
         let was_cancelled = stance.map(|stance| stance.cancelled);
+        let is_anothers = facts.origin.as_ref().is_some_and(|origin| origin.author != self.known.me.key);
         let cancelled = match was_cancelled {
             Some(true) => !facts.is_taken_up_again(&self.known.me.seat.scope()),
             _ => live.agenda.controls.cancelled && live.agenda.open > 0,
@@ -142,6 +145,9 @@ impl Node {
         {
             let serial = stance.map_or(1, |stance| stance.serial.saturating_add(1));
             self.write_report(id, Record::Stance(Stance { run: id, serial, cancelled }));
+            if is_anothers && !cancelled {
+                self.announce(id, Happening::Accepted);
+            }
         }
         if !cancelled {
             return;

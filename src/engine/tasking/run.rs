@@ -55,6 +55,7 @@ pub struct Run {
     pub(super) expects: Vec<Arrival>,
     pub(super) unsaved: bool,
     pub(super) saved_at_rest: bool,
+    pub(super) seen_open: bool,
     pub(super) wake: Option<SteadyTime>,
     /// On a hub: the sites that wait for each result from elsewhere.
     pub(super) exports: BTreeMap<Stretch, Vec<Name>>,
@@ -78,6 +79,7 @@ impl Run {
             expects: Vec::new(),
             unsaved: false,
             saved_at_rest: false,
+            seen_open: false,
             wake: None,
             exports: BTreeMap::new(),
         }

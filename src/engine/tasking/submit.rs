@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::events::Happening;
 use super::expand::expand;
 use super::queue::overlap;
 use super::recipe::{Recipe, resolve_params};
@@ -233,6 +234,7 @@ impl Node {
         self.write(home, Record::Submitted(Submitted { nonce, plan }));
         let id = RunId::derive(&self.known.me.key, &nonce);
         self.runs.refresh(id, &self.known);
+        self.announce(id, Happening::Submitted);
         Ok(id)
     }
 }

@@ -96,7 +96,58 @@ fn the_folders_example_creates_stops_starts_upgrades_and_deletes() {
     becomes(served, ["2", "1"]);
     hub.ok("delete scaleset sites");
     becomes(|| std::fs::read_dir(sandbox.path("outstation-sites/available")).unwrap().count(), 0);
+}
 
-    hub.ok("artifact push debian:13 site.tar");
-    hub.ok(&format!("apply --dry-run '{}'", repository("config/examples/scalesets/libvirt").display()));
+/// Stands in for virsh and virt-install, with a file for each volume, machine and running machine.
+const LIBVIRT: &str = r#"#!/bin/sh
+set -eu
+mkdir -p "$TMPDIR/volumes" "$TMPDIR/defined" "$TMPDIR/running" && cd "$TMPDIR"
+case "${0##*/} $*" in
+"virsh list --all --name") ls defined ;;
+"virsh list --name") ls running ;;
+"virsh vol-list default") ls volumes | sed 's/.*/ & path/' ;;
+"virsh vol-create-as default "*) test ! -e "volumes/$3" && touch "volumes/$3" ;;
+"virsh vol-upload --pool default "*) test -e "volumes/$4" && cat "$5" > "volumes/$4" ;;
+"virsh vol-delete --pool default "*) rm "volumes/$4" ;;
+"virsh destroy --graceful "*) rm "running/$3" ;;
+"virsh destroy "*) rm "running/$2" ;;
+"virsh undefine "*) rm "defined/$2" ;;
+"virsh start "*) test ! -e "running/$2" && cp "defined/$2" running ;;
+"virt-install --name "*) echo "$*" > "defined/$2" && cp "defined/$2" running ;;
+*) exit 64 ;;
+esac
+"#;
+
+#[test]
+fn the_libvirt_example_drives_a_stand_in_for_virsh() {
+    let sandbox = Sandbox::new();
+    sandbox.write("bin/virsh", LIBVIRT);
+    let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
+    std::fs::set_permissions(sandbox.path("bin/virsh"), executable).unwrap();
+    std::os::unix::fs::symlink("virsh", sandbox.path("bin/virt-install")).unwrap();
+    let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
+    let hub = sandbox.folder("hub").with_env("PATH", path).founded().started();
+    let count = |folder| std::fs::read_dir(sandbox.path(folder)).map_or(0, Iterator::count);
+    let counts = || ["volumes", "defined", "running"].map(count);
+
+    sandbox.write("image", "debian");
+    hub.ok("artifact push debian:13 image");
+    // Its guests would be given five minutes' notice, and these have nothing to approve it with.
+    let example = repository("config/examples/scalesets/libvirt");
+    let read = |file| std::fs::read_to_string(example.join(file)).unwrap();
+    sandbox.write("provider.sh", read("provider.sh"));
+    hub.apply(&read("libvirt.yaml").replace("terminate_notice: 5m", "terminate_notice: 0s"));
+    becomes(counts, [2, 2, 2]);
+    assert_eq!(sandbox.read("volumes/guests-1.qcow2"), "debian");
+    assert_holds(
+        sandbox.read("defined/guests-1"),
+        "--memory 1024 --import --disk vol=default/guests-1.qcow2",
+    );
+    assert_holds(sandbox.read("defined/guests-1"), "oemStrings.entry0=http://");
+    hub.ok("scaleset deallocate guests --instance 2");
+    becomes(counts, [2, 2, 1]);
+    hub.ok("scaleset start guests");
+    becomes(counts, [2, 2, 2]);
+    hub.ok("delete scaleset guests");
+    becomes(counts, [0, 0, 0]);
 }

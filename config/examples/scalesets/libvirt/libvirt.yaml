@@ -1,4 +1,4 @@
-# UNTESTED: no test runs this against libvirt.
+# Tested only with stand-ins for virsh and virt-install, and never against libvirt itself.
 #
 # Virtual machines from a cloud image. Any node of the site may become the controller, so each needs virsh and virt-install,
 # and must reach the hypervisor at LIBVIRT_DEFAULT_URI. Set `metadata` in each node.toml to an address that guests can reach.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# UNTESTED: no test runs this against libvirt.
+# Tested only with stand-ins for virsh and virt-install, and never against libvirt itself.
 set -eu
 name=$OUTSTATION_INSTANCE
 disk=$name.qcow2
