@@ -78,7 +78,7 @@ fn describe(request: &Request) -> Option<(String, String)> {
             all => ("invite", list(all.iter().map(|it| &it.name))),
         },
         R::Admit(m::Admit { application }) => ("admit", format!("the key {:.12}", application.key)),
-        R::Revoke(m::Revoke { name }) => ("revoke", name.to_string()),
+        R::Revoke(m::Revoke { name, .. }) => ("revoke", name.to_string()),
         R::AddUser(m::AddUser { person, sites }) => {
             let place = if sites.is_empty() { "the fleet".to_owned() } else { list(sites) };
             ("user add", format!("{} as {} for {place}", person.name, person.role))
@@ -165,6 +165,9 @@ impl Draft {
             }
             Ok(Some(Reply::DeleteSecret(sites))) => act.subject += &format!(" at {}", list(sites)),
             Ok(Some(Reply::Lease(Err(_)))) => return,
+            Ok(Some(Reply::Revoke(seat))) => {
+                act.subject.insert_str(0, if seat.is_some() { "node " } else { "user " });
+            }
             Ok(Some(Reply::ImportBundle(bundle))) => act.subject = format!("from {}", bundle.from),
             Ok(Some(Reply::MoveService(service))) => {
                 act.subject += &format!(" to {}", list(&service.holders.holder));

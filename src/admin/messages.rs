@@ -111,7 +111,8 @@ messages! {
     /// All or nothing. Answered with a token for each.
     Invite { vacancies: Vec<Vacancy>, valid_for: Period, by_files: bool } -> Vec<(Seat, String)>;
     Admit { application: Application } -> Admission;
-    Revoke { name: Name } -> Seat;
+    /// Answered with the node's seat, or with none for a user.
+    Revoke { name: Name, only_a_user: bool } -> Option<Seat>;
     Sync { peer: Option<Name>, /// For how long to try if no peer can be reached. Absent: for ever.
         patience: Option<Period> } -> views::Synced;
     TrustClock {} -> ();

@@ -114,7 +114,12 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         Request::Admit(m::Admit { application }) => {
             m::Admit::reply(Admission(node.handle_application(&application)?))
         }
-        Request::Revoke(m::Revoke { name }) => m::Revoke::reply(node.handle_revoke(&name)?.seat),
+        Request::Revoke(m::Revoke { name, only_a_user })
+            if only_a_user || node.known().is_name_of_a_user(&name) =>
+        {
+            node.handle_revoke_user(&name).map(|()| m::Revoke::reply(None))?
+        }
+        Request::Revoke(m::Revoke { name, .. }) => m::Revoke::reply(Some(node.handle_revoke(&name)?.seat)),
         Request::TrustClock(_) => {
             node.handle_trust_clock();
             m::TrustClock::reply(())

@@ -117,7 +117,11 @@ pub struct Revoke {
 
 impl Revoke {
     pub fn execute(self, session: &mut Session) -> Outcome {
-        let Seat { name, site, role, .. } = session.ask(messages::Revoke { name: self.name })?;
+        let revoke = messages::Revoke { name: self.name.clone(), only_a_user: false };
+        let Some(Seat { name, site, role, .. }) = session.ask(revoke)? else {
+            super::users::report_revoked(session, &self.name);
+            return Ok(());
+        };
         session.report(&json!({"revoked": name, "site": site, "role": role}), |_| {
             say(format!(
                 "{name}, the {role} at site {site}, is revoked. Each node shuts it out as it hears of this."

@@ -182,7 +182,7 @@ enum Command {
     Join(enrol::Join),
     /// Answer the request of a node that joins by files
     Admit(invite::Admit),
-    /// Take a node's rights away, for good
+    /// Take a node's or a user's rights away, for good
     Revoke(invite::Revoke),
     /// Run this node's agent in the foreground
     Agent(agent::Agent),

@@ -1,4 +1,4 @@
-//! `user add` and `user list`.
+//! `user add`, `list` and `revoke`.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -39,6 +39,8 @@ pub enum User {
     },
     /// List the users that this node has been told of
     List,
+    /// Like `revoke`, but never for a node of that name
+    Revoke { name: Name },
 }
 
 /// Made before the user is, whose name would otherwise be spent on a credential that is lost.
@@ -81,25 +83,33 @@ fn place(sites: &[Name]) -> String {
     if sites.is_empty() { "the fleet".to_owned() } else { list(sites) }
 }
 
+pub fn report_revoked(session: &Session, name: &Name) {
+    session.report(&json!({"revoked": name, "role": "user"}), |_| {
+        say(format!("The user {name} is revoked. Each node shuts them out as it hears of this."));
+    });
+}
+
 impl User {
     pub fn execute(self, session: &mut Session) -> Outcome {
-        if let Self::Add { name, role, site, out } = self {
-            return add(session, name, role, site, out);
+        match self {
+            Self::Add { name, role, site, out } => add(session, name, role, site, out),
+            Self::List => list_users(session),
+            Self::Revoke { name } => {
+                let revoke = messages::Revoke { name: name.clone(), only_a_user: true };
+                session.ask(revoke).map(|_| report_revoked(session, &name))
+            }
         }
-        let users = session.ask(messages::Users {})?;
-        session.report(&users, |users| {
-            let row = |it: &views::User| {
-                let role = if it.revoked { "revoked".to_owned() } else { it.role.to_string() };
-                [
-                    it.name.to_string(),
-                    role,
-                    ago(Some(it.added)),
-                    or_dash(it.added_at.as_ref()),
-                    place(&it.sites),
-                ]
-            };
-            table(["NAME", "ROLE", "ADDED", "AT", "FOR"], users.iter().map(row));
-        });
-        Ok(())
     }
+}
+
+fn list_users(session: &mut Session) -> Outcome {
+    let users = session.ask(messages::Users {})?;
+    session.report(&users, |users| {
+        let row = |it: &views::User| {
+            let role = if it.revoked { "revoked".to_owned() } else { it.role.to_string() };
+            [it.name.to_string(), role, ago(Some(it.added)), or_dash(it.added_at.as_ref()), place(&it.sites)]
+        };
+        table(["NAME", "ROLE", "ADDED", "AT", "FOR"], users.iter().map(row));
+    });
+    Ok(())
 }

@@ -44,7 +44,7 @@ impl Sight<'_> {
             sites: user.sites.clone(),
             added: at.timestamp(),
             added_at: self.name_of(&user.issuer),
-            revoked: false,
+            revoked: self.known.bars_user(user),
         };
         let mut users: Vec<_> = self.known.users.iter().map(view).collect();
         users.sort_by(|a, b| (&a.name, a.added).cmp(&(&b.name, b.added)));

@@ -168,7 +168,8 @@ impl<'a> Reasons<'a> {
         let known = self.run.sight.known;
         if known.members.is_revoked(&key) {
             return Some(format!(
-                "waits for a node to replace {node}: `outstation invite NAME --replaces {node}`"
+                "waits for a node to replace {node}: `outstation invite NAME --replaces {}`",
+                node.quoted()
             ));
         }
         if let Some(name) = *self.secrets.entry(key).or_insert_with(|| live.missing_secret(owner, known)) {

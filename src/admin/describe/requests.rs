@@ -74,7 +74,7 @@ impl RunSight<'_> {
         requests.into_iter().map(view).collect()
     }
 
-    /// The questions that someone has answered, by ordinal and serial.
+    /// The questions with an answer that has not been refused, by ordinal and serial.
     pub(super) fn decided(&self) -> BTreeSet<(Ordinal, u32)> {
         let asked = |filed: &Filed| {
             if let Action::Decide { asked, .. } = filed.action {
@@ -83,7 +83,13 @@ impl RunSight<'_> {
                 None
             }
         };
-        self.facts.requests.values().filter_map(asked).collect()
+        let is_refused = |id, filed| self.answers(id, filed).any(|(.., answer)| answer.flatten().is_some());
+        let standing = self
+            .facts
+            .requests
+            .iter()
+            .filter(|(id, filed)| asked(filed).is_some() && !is_refused(**id, filed));
+        standing.filter_map(|(_, filed)| asked(filed)).collect()
     }
 
     /// How a request has fared, and whether an owner that is connected has still to answer.

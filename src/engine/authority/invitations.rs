@@ -88,6 +88,9 @@ impl Node {
     fn check_seat(&self, seat: &Seat) -> Result<(), Refusal> {
         self.check_governs(seat.role, "invite")?;
         let (members, name) = (&self.known.members, &seat.name);
+        if seat.replaces.is_none() && self.known.users_named(name).next().is_some() {
+            return Err(Refusal::new(format!("`{name}` is the name of a user")).hint("choose another name"));
+        }
         if !seat.carries.is_empty() && seat.role != Role::Relay {
             return Err(Refusal::new("only a relay can have more than one site"));
         }
@@ -109,8 +112,10 @@ impl Node {
                 Err(Refusal::new(format!("`{name}` is the name of a revoked node"))
                     .hint("choose another name"))
             }
-            Some(_) => Err(Refusal::new(format!("a node named `{name}` has already joined"))
-                .hint(format!("choose another name; or, if that box is dead, add `--replaces {name}`"))),
+            Some(_) => Err(Refusal::new(format!("a node named `{name}` has already joined")).hint(format!(
+                "choose another name; or, if that box is dead, add `--replaces {}`",
+                name.quoted()
+            ))),
             None => Ok(()),
         }
     }

@@ -111,7 +111,17 @@ impl Node {
         let found = members
             .named(name.as_str())
             .or_else(|| retired.max_by_key(|member| members.successor(member.grant.key) == member.grant.key));
-        let grant = found.map(|member| member.grant.clone()).ok_or_else(|| self.unknown_node(name))?;
+        let unknown = || {
+            let nodes = members.iter().map(|member| member.grant.seat.name.as_str());
+            let names = nodes.chain(self.known.users.iter().map(|(user, _)| user.person.name.as_str()));
+            Refusal::unknown(
+                "node or user",
+                name.as_str(),
+                names,
+                "`outstation nodes` and `user list` list them",
+            )
+        };
+        let grant = found.map(|member| member.grant.clone()).ok_or_else(unknown)?;
         self.check_may_revoke(&grant)?;
         self.retire(&grant, false);
         Ok(grant)

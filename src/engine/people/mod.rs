@@ -40,9 +40,40 @@ impl Known {
         self.acting.as_ref().map(|user| user.person.clone())
     }
 
+    /// A node's key is never a user's, or revoking the user would strike the node.
+    pub fn bars_person(&self, person: &Person) -> bool {
+        self.members.is_revoked(&person.key) || self.members.get(&person.key).is_some()
+    }
+
+    pub fn bars_user(&self, user: &User) -> bool {
+        self.bars_person(&user.person) || self.members.revocations().bars_user(user)
+    }
+
+    /// More than one if two hubs gave the name at the same time.
+    pub fn users_named<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a User> {
+        self.users
+            .iter()
+            .map(|(user, _)| user)
+            .filter(|user| user.person.name == *name && !self.bars_user(user))
+    }
+
+    /// Whether `revoke` means a user by it. A node goes first, so that a thief cannot shield one with a namesake.
+    pub fn is_name_of_a_user(&self, name: &Name) -> bool {
+        let was_a_user = || self.users.iter().any(|(user, _)| user.person.name == *name);
+        match self.members.last_named(name.as_str()) {
+            Some(node) => node.revoked && self.users_named(name).next().is_some(),
+            None => was_a_user(),
+        }
+    }
+
     /// Whether this node takes commands from the holder of a credential that has been verified.
     pub fn check_user(&self, user: &User) -> Result<(), Refusal> {
         let (name, seat) = (&user.person.name, &self.me.seat);
+        if self.bars_user(user) {
+            let whose = if self.bars_person(&user.person) { "" } else { "the hub that made " };
+            return Err(Refusal::new(format!("{whose}the credential of {name} has been revoked"))
+                .hint("ask an admin for a new one"));
+        }
         if user.sites.is_empty() || user.sites.iter().any(|site| seat.reads(&Audience::Reports(site.clone())))
         {
             return Ok(());
@@ -79,10 +110,10 @@ impl Node {
         if known.members.named(name.as_str()).is_some() {
             return Err(Refusal::new(format!("`{name}` is the name of a node")).hint("choose another name"));
         }
-        if known.members.get(&person.key).is_some() || known.users.0.contains_key(&person.key) {
+        if known.bars_person(&person) || known.users.0.contains_key(&person.key) {
             return Err(Refusal::new("this key is in use").hint("make a new one"));
         }
-        if known.users.iter().any(|(user, _)| user.person.name == *name) {
+        if known.users_named(name).next().is_some() {
             return Err(Refusal::new(format!("there is a user named `{name}`")).hint(format!(
                 "to replace the credential, run `outstation revoke {}` first",
                 name.quoted()
@@ -94,5 +125,24 @@ impl Node {
             self.write(audience, Record::UserAdded(Box::new(user.clone())));
         }
         Ok(UserCredential::new(&user, &self.identity))
+    }
+
+    pub fn handle_revoke_user(&mut self, name: &Name) -> Result<(), Refusal> {
+        if !self.known.me.seat.is_hub() {
+            return Err(Refusal::new("only a hub can revoke a user").hint("run `revoke` there"));
+        }
+        let names = || self.known.users.iter().map(|(user, _)| user.person.name.as_str());
+        if !names().any(|known| known == name.as_str()) {
+            return Err(Refusal::unknown(
+                "user",
+                name.as_str(),
+                names(),
+                "`outstation user list` lists them",
+            ));
+        }
+        for key in self.known.users_named(name).map(|user| user.person.key).collect::<Vec<_>>() {
+            self.revoke(key, false);
+        }
+        Ok(())
     }
 }

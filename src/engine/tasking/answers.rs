@@ -132,6 +132,9 @@ impl Node {
             }
             Action::Decide { asked, approve } => {
                 let Some(index) = own_index(live, &self.known, asked) else { return Ok(()) };
+                if let Some(person) = by.filter(|person| self.known.bars_person(person)) {
+                    return Err(format!("the credential of {} has been revoked", person.name));
+                }
                 live.check_answerer(index, by, *approve).map_err(|refusal| refusal.message)?;
                 let status = self.status(id, index);
                 let (phase, word) =

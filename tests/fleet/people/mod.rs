@@ -2,6 +2,7 @@
 
 mod audit;
 mod remote;
+mod revoking;
 mod rights;
 mod text;
 
