@@ -10,7 +10,8 @@ use tokio::time::Instant;
 
 use super::greeting::{self, Greeted};
 use super::shared::Shared;
-use super::switchboard::{Arrived, Redialed, Switchboard, TurnFor};
+use super::switchboard::{Arrived, DISPLACED, Redialed, Switchboard, TurnFor};
+use crate::engine::Node;
 use crate::link::{Connection, Endpoint, Route};
 use crate::model::allowance::Allowance;
 use crate::model::name::Name;
@@ -108,7 +109,12 @@ impl Dialer {
     async fn outlast(&self, mut connection: Connection) {
         loop {
             let better = tokio::select! {
-                _ = connection.closed() => return,
+                reason = connection.closed() => {
+                    if reason.contains(DISPLACED) {
+                        self.office.shared.tell(Node::handle_suspicion);
+                    }
+                    return;
+                }
                 better = self.office.endpoint.return_to_quic(&self.route, &connection) => better,
             };
             if self.greet(&better).await {

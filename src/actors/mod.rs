@@ -16,6 +16,7 @@ mod evaluator;
 pub mod greeting;
 mod janitor;
 mod logs;
+mod opening;
 mod peer;
 mod pieces;
 pub mod remote;
@@ -50,13 +51,13 @@ use self::switchboard::Switchboard;
 pub use self::watchdog::{Ending, Lifeline};
 use crate::engine::pruning::Retention;
 use crate::engine::{Node, Settings, Start};
-use crate::home::{Config, Home};
+use crate::home::{Aside, Config, Home};
 use crate::link::Endpoint;
 use crate::model::grant::Identity;
 use crate::model::id::Incarnation;
 use crate::runner::{socket, system};
 use crate::store::depot::Depot;
-use crate::store::{self, Maker};
+use crate::store::{self, Maker, Reader};
 
 /// With this set, an agent obeys `Provoke`.
 const FAULTS_VARIABLE: &str = "OUTSTATION_TEST_FAULTS";
@@ -82,6 +83,7 @@ pub struct Agent {
     admin: Addr<Admin>,
     competitor: Addr<Competitor>,
     switchboard: Option<Addr<Switchboard>>,
+    reader: Reader,
     lifeline: Lifeline,
     endings: mpsc::Receiver<Ending>,
     system: System,
@@ -110,7 +112,7 @@ impl Agent {
                 let _ = runner.run();
             }
         })?;
-        let ((evaluator, admin, competitor, switchboard), system) = loop {
+        let ((evaluator, admin, competitor, switchboard, reader), system) = loop {
             // A thread that cannot read the store halts, and says so only on the lifeline.
             match outcome.recv_timeout(Duration::from_millis(200)) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
@@ -122,7 +124,18 @@ impl Agent {
                 outcome => break outcome.context("the agent failed as it started")??,
             }
         };
-        Ok(Self { config, evaluator, admin, competitor, switchboard, lifeline, endings, system, thread })
+        Ok(Self {
+            config,
+            evaluator,
+            admin,
+            competitor,
+            switchboard,
+            reader,
+            lifeline,
+            endings,
+            system,
+            thread,
+        })
     }
 
     pub fn lifeline(&self) -> Lifeline {
@@ -140,7 +153,7 @@ impl Agent {
     pub fn stop(self, save: bool) {
         let (done, handed_on) = mpsc::channel();
         self.competitor.do_send(News::Closing(done));
-        let _ = handed_on.recv_timeout(HANDOVER_TIME);
+        let _ = handed_on.recv_timeout(if self.reader.is_stalled() { Duration::ZERO } else { HANDOVER_TIME });
         let (done, finished) = mpsc::channel();
         if let Some(switchboard) = &self.switchboard {
             switchboard.do_send(switchboard::HangUp(done.clone()));
@@ -161,7 +174,7 @@ struct Launch {
     lifeline: Lifeline,
 }
 
-type Actors = (Addr<Evaluator>, Addr<Admin>, Addr<Competitor>, Option<Addr<Switchboard>>);
+type Actors = (Addr<Evaluator>, Addr<Admin>, Addr<Competitor>, Option<Addr<Switchboard>>, Reader);
 
 impl Launch {
     async fn start_actors(self) -> anyhow::Result<Actors> {
@@ -187,7 +200,7 @@ impl Launch {
         };
         let boot = system::boot_id()?;
         let (mut node, reader, writer) =
-            store::open(home.path(), &Maker { boot, program: program() }, |reader| {
+            opening::open_store(&home, &Maker { boot, program: program() }, mode, |reader| {
                 Node::new(identity.clone(), settings.clone(), Box::new(StoreShelf(reader, lifeline.clone())))
             })?;
         let uptime = system::boot_clock();
@@ -197,6 +210,10 @@ impl Launch {
             uptime,
             wall: system::wall_clock(),
         });
+        let imprint = home.imprint()?;
+        if mode == Mode::Fleet {
+            node.handle_imprint(imprint);
+        }
         depot.tidy();
         depot.held().into_iter().for_each(|content| node.handle_artifact(content));
         if mode == Mode::WindingUp {
@@ -227,7 +244,7 @@ impl Launch {
             name: identity.grant.seat.name.clone(),
             log: node.site().log().to_vec(),
             log_writes: node.site().log_writes(),
-            imprint: home.imprint()?,
+            imprint,
         };
         let (charter, memos) = (node.charter().unwrap_or_default(), node.site().memos().clone());
         let setup = site::Setup {
@@ -265,8 +282,9 @@ impl Launch {
             settings,
             started: (uptime, steady),
             provokable,
-            reader,
             revocations,
+            reader: reader.clone(),
+            disk: evaluator::DiskWatch::new(mode == Mode::Fleet, home.asides(Aside::Damaged)),
             janitor,
             competitor: competitor.clone(),
             switchboard: switchboard.clone(),
@@ -277,7 +295,8 @@ impl Launch {
         let listener = socket::listen(&home.socket())
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
         let admin = Admin::new(listener, arrivals, shared, switchboard.clone());
-        Ok((evaluator, Admin::start_in_arbiter(&Arbiter::new().handle(), |_| admin), competitor, switchboard))
+        let admin = Admin::start_in_arbiter(&Arbiter::new().handle(), |_| admin);
+        Ok((evaluator, admin, competitor, switchboard, reader))
     }
 }
 

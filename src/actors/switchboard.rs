@@ -30,6 +30,7 @@ use crate::model::uplink::Transport;
 
 /// Connections that have shaken hands and not yet shown a credential.
 const STRANGERS: usize = 1024;
+pub const DISPLACED: &str = "the same node connected again";
 /// For those who missed the first.
 const SECOND_KNOCK_AFTER: Duration = Duration::from_secs(5);
 
@@ -236,7 +237,7 @@ impl Handler<Arrived> for Switchboard {
         let (id, key, dialed) = (PeerId(self.last_id), greeted.grant.key, greeted.dialed);
         let connection = greeted.connection.clone();
         if let Some((_, earlier)) = self.connections.insert((key, dialed), (id, connection.clone())) {
-            earlier.close("the same node connected again");
+            earlier.close(DISPLACED);
         }
         Peer::spawn(id, greeted, Arc::clone(&self.office.shared));
         let (switchboard, remotes) = (context.address(), Rc::clone(&self.remotes));

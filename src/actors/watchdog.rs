@@ -13,11 +13,14 @@ use crate::store::StoreError;
 /// An agent has hung once this many checks in a row are unanswered. Counting checks and not seconds means that
 /// a process which was itself frozen does not blame its actors when it is thawed.
 const CHECKS: u32 = 6;
+const EVALUATOR: &str = "evaluator or the journal";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Ending {
     #[error("it was told to stop")]
     Asked,
+    #[error("it was told to")]
+    Restart,
     #[error("its work is done")]
     Done,
     #[error("the {0} panicked")]
@@ -78,7 +81,10 @@ impl Agent {
                 Ok(ending) => return ending,
                 Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => waited += step,
             }
-            unanswered.retain(|(_, check)| check.try_recv() == Err(TryRecvError::Empty));
+            // A journal that waits for space has not hung.
+            let excused = |part| part == EVALUATOR && self.reader.is_stalled();
+            unanswered
+                .retain(|(part, check)| check.try_recv() == Err(TryRecvError::Empty) && !excused(*part));
             match unanswered.first() {
                 Some((part, _)) if waited >= pace * CHECKS => return Ending::Hung(part),
                 Some(_) => continue,
@@ -91,7 +97,7 @@ impl Agent {
             self.admin.do_send(Check(to_admin));
             self.competitor.do_send(Check(to_competitor));
             unanswered = vec![
-                ("evaluator or the journal", evaluator),
+                (EVALUATOR, evaluator),
                 ("admin actor", admin),
                 ("lease competitor or a peer", competitor),
             ];

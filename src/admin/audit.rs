@@ -88,6 +88,8 @@ fn describe(request: &Request) -> Option<(String, String)> {
         }
         R::DeleteSecret(m::DeleteSecret { name, .. }) => ("secret delete", name.to_string()),
         R::TrustClock(_) => ("trust-clock", String::new()),
+        R::TrustData(_) => ("trust-data", String::new()),
+        R::Part(_) => ("rejoin", String::new()),
         R::PushArtifact(m::PushArtifact { label }) => ("artifact push", label.to_string()),
         R::ExportBundle(m::ExportBundle { recipient, .. }) => ("bundle export", format!("for {recipient}")),
         R::ImportBundle(_) => ("bundle import", String::new()),
@@ -106,6 +108,7 @@ fn describe(request: &Request) -> Option<(String, String)> {
         R::Why(_) | R::Jobs(_) | R::ReadLog(_) | R::Upload(_) | R::Download(_) | R::Artifacts(_) => {
             return None;
         }
+        R::Restart(_) => return None,
         R::CheckPush(_) | R::OpenArtifact(_) | R::Lease(_) | R::Leases(_) | R::Services(_) => return None,
         R::Secrets(_) | R::ListSets(_) | R::ShowSet(_) | R::InstanceJob(_) | R::Provoke(_) => return None,
     };

@@ -116,6 +116,10 @@ messages! {
     Sync { peer: Option<Name>, /// For how long to try if no peer can be reached. Absent: for ever.
         patience: Option<Period> } -> views::Synced;
     TrustClock {} -> ();
+    TrustData {} -> ();
+    /// This copy of a node tells its peers that it is leaving, and starts nothing more.
+    Part {} -> ();
+    Restart {} -> ();
 
     /// The client has made the key, and keeps its private half.
     AddUser { person: Person, sites: Vec<Name> } -> views::Issued;

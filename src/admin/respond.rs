@@ -84,7 +84,10 @@ fn steer(node: &mut Node, m::Steer { id, control }: m::Steer) -> Answer<Awaited>
     let request = match control {
         Control::Cancel => node.handle_cancel(run)?,
         Control::Pause => node.handle_pause(run)?,
-        Control::Resume => Some(node.handle_resume(run)?),
+        Control::Resume => match node.handle_free(run) {
+            true => node.handle_resume(run).ok(),
+            false => Some(node.handle_resume(run)?),
+        },
         Control::Advance => node.handle_advance(run).map(|()| None)?,
         Control::Retry => node.handle_retry(run, ordinal).map(|_| None)?,
         Control::Approve | Control::Reject => {
@@ -123,6 +126,14 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         Request::TrustClock(_) => {
             node.handle_trust_clock();
             m::TrustClock::reply(())
+        }
+        Request::TrustData(_) => {
+            node.handle_trust_data();
+            m::TrustData::reply(())
+        }
+        Request::Part(_) => {
+            node.handle_parting();
+            m::Part::reply(())
         }
         Request::Apply(m::Apply { documents, files, dry_run }) => {
             m::Apply::reply(node.handle_apply(documents, bytes(files), dry_run)?)
@@ -182,6 +193,7 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         }
         Request::Steer(message) => return steer(node, message).map(Response::Later),
         Request::Ping(_)
+        | Request::Restart(_)
         | Request::Invite(_)
         | Request::AddUser(_)
         | Request::Sync(_)

@@ -87,13 +87,15 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
 
         // What a hub defines holds for the whole fleet.
         R::Apply(_) | R::Delete(_) | R::CheckPush(_) | R::PushArtifact(_) => (admin, About::ThisNode),
-        R::TrustClock(_) | R::RecoverSite(_) | R::RemoveMember(_) => (admin, About::ThisNode),
+        R::TrustClock(_) | R::TrustData(_) | R::RecoverSite(_) | R::RemoveMember(_) => {
+            (admin, About::ThisNode)
+        }
         R::SetSecret(m::SetSecret { sites, .. }) | R::DeleteSecret(m::DeleteSecret { sites, .. }) => {
             (admin, About::Sites(sites))
         }
         R::Invite(_) | R::Admit(_) | R::Revoke(_) | R::AddUser(_) => (Needs::FleetAdmin, About::ThisNode),
 
-        R::Provoke(_) => (Needs::Owner, About::ThisNode),
+        R::Part(_) | R::Restart(_) | R::Provoke(_) => (Needs::Owner, About::ThisNode),
     }
 }
 

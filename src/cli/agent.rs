@@ -1,6 +1,8 @@
 //! `agent`: starts the actors, and stops or restarts them.
 
+use std::fmt::Display;
 use std::os::unix::process::CommandExt;
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -21,6 +23,8 @@ use crate::store::{self, StoreError};
 
 /// An agent that must restart sooner than this waits out the rest, so a lasting fault costs little.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// For so long an agent whose disk has failed stays, so that `status` can say so.
+const FAILED_DISK_PAUSE: Duration = Duration::from_secs(2);
 
 #[derive(Subcommand)]
 enum Setup {
@@ -106,8 +110,12 @@ impl Agent {
         }
         let (home, began) = (&session.home, Instant::now());
         self.logging.start();
-        let identity = home.identity()?.ok_or_else(|| Failure::Refused(session.not_a_node()))?;
+        home.check_format()?;
+        let not_a_node = || Failure::Refused(session.not_a_node());
+        home.is_node().then_some(()).ok_or_else(not_a_node)?;
         let Some(_lock) = self.take_lock(home)? else { return Ok(()) };
+        home.take_in_draft()?;
+        let identity = home.identity()?.ok_or_else(not_a_node)?;
         // Or its silence would be held against this agent.
         let _ = std::fs::remove_file(home.socket());
         let config = home.config().map_err(|error| Failure::Usage(Refusal::new(format!("{error:#}"))))?;
@@ -115,9 +123,25 @@ impl Agent {
         // Before the socket answers, or a stop that follows at once would be a kill.
         let (asked, signalled) = std::sync::mpsc::channel();
         on_signals(&STOP_SIGNALS, move || asked.send(()).unwrap_or(()))?;
-        let agent = actors::Agent::start(home, identity, config, Mode::Fleet)?;
+        let agent = match actors::Agent::start(home, identity, config, Mode::Fleet) {
+            Err(error)
+                if matches!(
+                    error.downcast_ref(),
+                    Some(StoreError::Damaged { .. } | StoreError::Tables(_))
+                ) =>
+            {
+                return restart(home, &error, SHORTEST_LIFE, &signalled);
+            }
+            started => started?,
+        };
+        let (stopped, stop) = std::sync::mpsc::channel();
         let lifeline = agent.lifeline();
-        std::thread::spawn(move || signalled.iter().for_each(|()| lifeline.end(Ending::Asked)));
+        std::thread::spawn(move || {
+            for () in signalled {
+                lifeline.end(Ending::Asked);
+                let _ = stopped.send(());
+            }
+        });
         tracing::info!("{} is ready, as the {} at site {}", seat.name, seat.role, seat.site);
         let _ = sd_notify::notify(&[NotifyState::Ready]);
 
@@ -127,25 +151,30 @@ impl Agent {
                 agent.stop(true);
                 Ok(())
             }
+            ending @ Ending::Restart => {
+                agent.stop(false);
+                restart(home, &ending, Duration::ZERO, &stop)
+            }
             // After a failed write or fsync, only reading the journal again can tell what is in it.
-            Ending::Store(error @ (StoreError::Io { .. } | StoreError::Damaged { .. })) => {
-                Err(anyhow::Error::from(error)
-                    .context("the agent has stopped, and jobs go on under the runner")
-                    .into())
-            }
-            ending => {
-                tracing::error!("restarting, because {ending}; jobs go on under the runner");
-                // The state in sled is suspect, and the journal can always give it again.
-                store::discard_tables(home.path()).context("cannot restart")?;
-                std::thread::sleep(SHORTEST_LIFE.saturating_sub(began.elapsed()));
-                system::set_umask(system::keep_files_private());
-                let mut arguments = std::env::args_os();
-                let error = std::process::Command::new("/proc/self/exe")
-                    .arg0(arguments.next().unwrap_or_default())
-                    .args(arguments)
-                    .exec();
-                Err(anyhow::Error::from(error).context("cannot restart").into())
-            }
+            ending @ Ending::Store(StoreError::Io { .. }) => restart(home, &ending, FAILED_DISK_PAUSE, &stop),
+            ending => restart(home, &ending, SHORTEST_LIFE.saturating_sub(began.elapsed()), &stop),
         }
     }
+}
+
+/// Returns only if that fails, or if the agent is told to stop during the pause.
+fn restart(home: &Home, cause: &dyn Display, pause: Duration, stop: &Receiver<()>) -> Outcome {
+    tracing::error!("restarting, because {cause}; jobs go on under the runner");
+    // The state in sled is suspect, and the journal can always give it again.
+    store::discard_tables(home.path()).context("cannot restart")?;
+    if stop.recv_timeout(pause).is_ok() {
+        return Ok(());
+    }
+    system::set_umask(system::keep_files_private());
+    let mut arguments = std::env::args_os();
+    let error = std::process::Command::new("/proc/self/exe")
+        .arg0(arguments.next().unwrap_or_default())
+        .args(arguments)
+        .exec();
+    Err(anyhow::Error::from(error).context("cannot restart").into())
 }

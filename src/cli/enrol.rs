@@ -164,11 +164,17 @@ fn dial(token: &Token, keys: &Keys, peers: &[Address], timeout: Period) -> Outco
 
 impl Join {
     pub fn execute(self, session: &Session) -> Outcome {
+        self.enrol(session)?.inspect(|seat| announce(session, seat, "has joined"));
+        Ok(())
+    }
+
+    /// `None` if it has only written a request.
+    pub fn enrol(self, session: &Session) -> Outcome<Option<Seat>> {
         // Parsed here, because clap would repeat a secret in its complaint.
         let bad = |error: NotWhole| Failure::Usage(Refusal::new(error.to_string()));
         let token: Token = self.token.parse().map_err(bad)?;
         if let Some(path) = &self.request {
-            return apply(session, &token, path);
+            return apply(session, &token, path).map(|()| None);
         }
         let peers = if self.peer.is_empty() {
             token.addresses.iter().filter_map(|it| it.parse().ok()).collect()
@@ -190,7 +196,6 @@ impl Join {
         let config =
             Config { uplinks: peers.into_iter().map(Uplink::new).collect(), ..self.addresses.config() };
         session.home.settle(token.fleet, &credential, &config)?;
-        credential.claims().iter().for_each(|grant| announce(session, &grant.seat, "has joined"));
-        Ok(())
+        Ok(credential.claims().map(|grant| grant.seat))
     }
 }

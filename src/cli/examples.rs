@@ -84,6 +84,10 @@ agent  # Run the node until Ctrl-C
 agent --log-format json --log-level debug  # Log every job, for a collector
 agent install  # As root, after `init` or `join`: start the agent now and at each boot
 agent install --print  # See the unit first
+backup /mnt/safe/hub.backup  # Back this node up while it runs
+restore /mnt/safe/hub.backup  # On a new box, before its agent starts
+restore /mnt/safe/hub.backup --replace  # Set aside the node that is here
+rejoin "$TOKEN"  # On a box that was cloned, with a token for a new name
 sync  # Bring this node and its peers up to date
 sync --peer hub --timeout 10m  # Wait longer, on a slow link
 

@@ -135,6 +135,7 @@ pub fn run(path: &Path, arguments: &Run, outer: &Session) -> Outcome {
     }
 
     let base = Home::new(if outer.home_was_named { outer.home.path().to_owned() } else { state_folder() });
+    base.check_format()?;
     let canonical = fs::canonicalize(path).with_context(|| format!("cannot read {}", path.display()))?;
     let folder = FileFolder::open(&base, &Hash::for_purpose("file", &(canonical.as_os_str(), &start)))?;
     let content = Hash::of(&serde_json::to_vec(&manifest.documents).context("cannot read the definitions")?);

@@ -26,6 +26,7 @@ mod logging;
 mod logs;
 mod output;
 mod progress;
+mod recovery;
 mod run;
 mod runs;
 mod scaleset;
@@ -196,6 +197,14 @@ enum Command {
     Sync(fleet::Sync),
     /// Declare this machine's clock right, although the node has recorded a later time
     TrustClock,
+    /// Write this node, with its keys, to one file; its agent may be running
+    Backup(recovery::Backup),
+    /// Make the data folder from a backup
+    Restore(recovery::Restore),
+    /// Give a copied data folder an identity of its own, with a token
+    Rejoin(enrol::Join),
+    /// After a restore or a copy: go on from this folder's data, without waiting for a peer
+    TrustData,
 
     /// Inside a job: print all that relates to its assignment, as JSON
     Context,
@@ -267,6 +276,7 @@ impl Command {
     fn is_local(&self) -> bool {
         match self {
             Self::Init(_) | Self::Join(_) | Self::Agent(_) | Self::Doctor => true,
+            Self::Backup(_) | Self::Restore(_) | Self::Rejoin(_) => true,
             Self::Lease(lease) => matches!(lease, leases::Lease::Exec { .. }),
             Self::Run(run) => run.is_of_a_file(),
             _ => false,
@@ -319,6 +329,10 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Nodes => fleet::nodes(session),
         Command::Sync(sync) => sync.execute(session),
         Command::TrustClock => fleet::trust_clock(session),
+        Command::Backup(backup) => backup.execute(session),
+        Command::Restore(restore) => restore.execute(session),
+        Command::Rejoin(join) => recovery::rejoin(session, join),
+        Command::TrustData => recovery::trust_data(session),
         Command::Context => inside::context(),
         Command::Heartbeat => Ok(crate::runner::inside::heartbeat()?),
         Command::Ask(ask) => ask.execute(),

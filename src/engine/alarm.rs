@@ -18,7 +18,10 @@ const ALARMS_OF_A_KIND: usize = 100;
 pub enum AlarmKind {
     Budget,
     Clock,
+    Clone,
     Conflict,
+    Damage,
+    Disk,
     DuplicateName,
     Fork,
     Overruled,
@@ -26,6 +29,7 @@ pub enum AlarmKind {
     Quota,
     Receipt,
     Recovering,
+    Restored,
     Revoked,
     Schedule,
     Service,
@@ -130,6 +134,7 @@ impl Node {
                 _ => None,
             }),
         );
+        alarms.extend(self.recovery_alarms().take(ALARMS_OF_A_KIND));
         alarms
     }
 }

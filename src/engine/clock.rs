@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::entry::{Entry, Note};
 use crate::model::id::BootId;
 use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
@@ -60,6 +61,16 @@ impl Clock {
 
     pub(super) fn trust(&mut self) {
         (self.highest, self.before_jump) = (self.last.wall, None);
+    }
+
+    /// For a reader of the journal that folds nothing else.
+    pub fn replay(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Clock(now) => self.observe(*now),
+            Entry::Note(Note::Started { boot, uptime }) => self.note_start(*boot, *uptime),
+            Entry::Note(Note::ClockTrusted) => self.trust(),
+            _ => {}
+        }
     }
 
     fn jump_was_undone(&self, now: Now) -> bool {

@@ -122,6 +122,8 @@ impl Node {
                 self.site.charter_due |= self.site.log().is_empty() && !self.known.me.seat.is_hub();
                 self.site.charter_due |=
                     self.known.sets.orders_for(&self.known.me.seat.site).next().is_some();
+                self.site.founding_due |=
+                    matches!(&stream.audience, Audience::Orders(site) if self.site.group(site).is_none());
                 if stream.author == self.known.me.key {
                     self.runs.reconsider_all();
                 }
@@ -134,6 +136,7 @@ impl Node {
             Note::Swept { stream, through } => self.fold_swept(&stream, &through),
             Note::GroupLog(number, write) => self.site.fold_log(number, write),
             Note::Memo(key, memo) => self.site.fold_memo(key, memo),
+            Note::Provenance(provenance) => self.fold_provenance(provenance),
             Note::Member(grant) => self.admit(grant),
             Note::Word { key, word } => drop(self.peers.words.insert(key, word)),
             Note::ClockTrusted => {
@@ -170,6 +173,9 @@ impl Node {
                 self.known.streams.mark_unreadable(&at.stream);
             }
         }
+        if !own_write && span.stream.author == self.known.me.key {
+            self.handle_suspicion();
+        }
         self.known.members.note_heard(&span.stream.author, self.known.now.wall);
         self.peers.note_change(&span.stream);
         self.pruning.note_span(span, &self.known);
@@ -191,6 +197,10 @@ impl Node {
                 self.site.charter_due |= seat.site == self.known.me.seat.site;
                 self.known.members.note_presence(author, presence);
             }
+            (Record::RollCall(call), _, _) if !own_write && *author == self.known.me.key => {
+                self.fold_roll_call(call)
+            }
+            (Record::Twins(twins), _, _) => self.fold_twins(*author, twins),
             (Record::Founding(founding), Some(scope), Audience::Orders(site)) => {
                 // An edge can only recover a group, and only as its founder.
                 if scope == Scope::Fleet || (founding.group.epoch > 0 && founding.group.founder == *author) {

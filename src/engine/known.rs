@@ -11,6 +11,7 @@ use super::blobs::Blobs;
 use super::catalog::{Catalog, Inventory};
 use super::clock::Clock;
 use super::people::{Audit, Users};
+use super::recovery::Recovery;
 use super::replication::Streams;
 use super::scaleset::records::Ledger;
 use super::secrets::Secrets;
@@ -41,6 +42,7 @@ pub struct Known {
     pub(super) acting: Option<Arc<User>>,
     pub(super) sets: Ledger,
     pub secrets: Secrets,
+    pub(super) recovery: Recovery,
     pub(super) shelf: Box<dyn Shelf>,
     /// Emptied whenever the targets or the members change.
     pub(super) inventory: OnceCell<Inventory>,

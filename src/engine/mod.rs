@@ -16,6 +16,7 @@ pub mod lease;
 pub mod people;
 mod possession;
 pub mod pruning;
+pub mod recovery;
 mod refusal;
 pub mod replication;
 mod saved;
@@ -34,6 +35,7 @@ use self::authority::{Invitations, Refolding};
 use self::effect::Batch;
 pub use self::known::Known;
 use self::pruning::{Pruning, Retention};
+use self::recovery::Recovery;
 pub use self::refusal::Refusal;
 use self::replication::Peers;
 use self::site::Site;
@@ -137,6 +139,7 @@ impl Node {
             audit: Default::default(),
             acting: None,
             secrets: Default::default(),
+            recovery: Recovery::default(),
             shelf,
             inventory: OnceCell::new(),
         };
@@ -170,16 +173,8 @@ impl Node {
         let steady = self.known.clock.steady_at_start(boot, uptime, wall);
         (self.incarnation, self.known.boot, self.known.now) = (incarnation, boot, Now { wall, steady });
         self.note(Note::Started { boot, uptime });
-        let last =
-            self.known.members.get(&self.known.me.key).map(|me| me.presence.clone()).unwrap_or_default();
-        let Settings { version, addresses, zone, .. } = self.settings.clone();
-        let presence = Presence { serial: last.serial, version, addresses, zone };
-        if presence != last {
-            let presence = Presence { serial: last.serial.saturating_add(1), ..presence };
-            let audience =
-                if self.known.me.seat.is_hub() { Audience::Fleet } else { self.known.own_reports().audience };
-            self.write(audience, Record::Presence(presence));
-        }
+        self.announce_presence();
+        self.known.recovery.note_start();
         self.reconsider_everything();
         steady
     }
@@ -190,6 +185,24 @@ impl Node {
         self.schedules.forget_timetables();
         self.pruning.note_start();
         (self.site.charter_due, self.site.founding_due) = (true, true);
+    }
+
+    fn announce_presence(&mut self) {
+        let last =
+            self.known.members.get(&self.known.me.key).map(|me| me.presence.clone()).unwrap_or_default();
+        let Settings { version, addresses, zone, .. } = self.settings.clone();
+        let presence = Presence { serial: last.serial, version, addresses, zone };
+        if presence != last {
+            let presence = Presence { serial: last.serial.saturating_add(1), ..presence };
+            self.write_about_itself(Record::Presence(presence));
+        }
+    }
+
+    /// For all who may connect to this node.
+    fn write_about_itself(&mut self, record: Record) {
+        let audience =
+            if self.known.me.seat.is_hub() { Audience::Fleet } else { self.known.own_reports().audience };
+        self.write(audience, record);
     }
 
     pub fn set_time(&mut self, now: Now) {
@@ -239,6 +252,9 @@ impl Node {
         self.poll_pruning();
         self.prove_possession();
         self.poll_peers();
+        if self.poll_recovery() {
+            self.decide();
+        }
     }
 
     /// When to poll again if nothing else happens.
@@ -248,6 +264,7 @@ impl Node {
             self.schedules.wake(),
             self.peers.wake(),
             self.pruning.wake(),
+            self.known.recovery.wake(),
             self.known.artifacts.wake(),
         ];
         wakes.into_iter().flatten().min()

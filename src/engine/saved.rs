@@ -45,7 +45,7 @@ impl Node {
             (known.now, &known.clock, &known.members, &known.streams, &known.blobs, &known.sets),
             (&self.invitations, &self.refolding, &self.peers, &self.schedules, self.supervision.runner),
             (&self.awaited_definitions, self.publish_due, &self.pruning, &self.site),
-            &known.users,
+            (&known.users, &known.recovery),
         );
         pieces.push((NODE_KEY.to_vec(), compress(&node).into()));
         if std::mem::take(&mut self.catalog_unsaved) {
@@ -74,7 +74,7 @@ impl Node {
                     (known.now, known.clock, known.members, known.streams, known.blobs, known.sets),
                     (self.invitations, self.refolding, self.peers, self.schedules, self.supervision.runner),
                     (self.awaited_definitions, self.publish_due, self.pruning, self.site),
-                    known.users,
+                    (known.users, known.recovery),
                 ) = expand(value)?;
                 if self.refolding.is_under_way() {
                     return Err(Malformed("it was being folded again".to_owned()));

@@ -13,7 +13,7 @@ use super::Home;
 use crate::model::time::Period;
 use crate::model::uplink::MIN_RATE_BYTES;
 
-const FILE: &str = "node.toml";
+pub(super) const FILE: &str = "node.toml";
 const BUDGET_PERIOD: Period = Period::days(30);
 const SHORTEST_PERIOD: Period = Period::seconds(1);
 

@@ -11,14 +11,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Config, Home};
 use crate::model::codec::{self, base64};
+use crate::model::entry::{Entry, Note};
 use crate::model::grant::{Credential, Identity, seal_key};
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
+use crate::model::recovery::{Imprint, Provenance};
 
 /// The version of the whole data folder.
-const FORMAT: u32 = 1;
-const KEYS_FILE: &str = "keys.json";
-const GRANT_FILE: &str = "grant.json";
+pub(super) const FORMAT: u32 = 1;
+pub(super) const KEYS_FILE: &str = "keys.json";
+pub(super) const GRANT_FILE: &str = "grant.json";
 
 #[derive(Serialize, Deserialize)]
 struct Secret(#[serde(with = "base64")] Vec<u8>);
@@ -81,8 +83,25 @@ impl Home {
     }
 
     /// It changes when the folder is copied or put back from a copy, though not with an image of the whole disk.
-    pub fn imprint(&self) -> std::io::Result<(i64, i64)> {
-        fs::metadata(self.0.join(KEYS_FILE)).map(|keys| (keys.ctime(), keys.ctime_nsec()))
+    pub fn imprint(&self) -> std::io::Result<Imprint> {
+        fs::metadata(self.keys_file()).map(|keys| (keys.ctime(), keys.ctime_nsec()))
+    }
+
+    pub fn keys_file(&self) -> std::path::PathBuf {
+        self.0.join(KEYS_FILE)
+    }
+
+    /// Changes the imprint for good, so that all who compare it take the folder for an old copy. It needs no space.
+    pub fn mark_set_back(&self) -> anyhow::Result<()> {
+        let mark = |keys: fs::File| {
+            keys.set_permissions(keys.metadata()?.permissions()).and_then(|()| keys.sync_all())
+        };
+        fs::File::open(self.keys_file()).and_then(mark).with_context(|| format!("cannot touch {KEYS_FILE}"))
+    }
+
+    pub(super) fn begin_journal(&self) -> anyhow::Result<()> {
+        let first = Entry::Note(Note::Provenance(Provenance::Original(self.imprint()?)));
+        Ok(crate::store::create(&self.0, &[first])?)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {
@@ -118,14 +137,14 @@ impl Home {
     /// Writes all else that a node needs, and the grant last.
     pub fn settle(&self, fleet: PublicKey, credential: &Credential, config: &Config) -> anyhow::Result<()> {
         self.write_config(config)?;
-        crate::store::create(&self.0)?;
+        self.begin_journal()?;
         let grant = GrantFile { format: FORMAT, fleet, credential: codec::encode(credential) };
         self.write(GRANT_FILE, &serde_json::to_vec_pretty(&grant)?)
     }
 
-    /// `None` if the folder is not a node's.
-    pub fn identity(&self) -> anyhow::Result<Option<Identity>> {
-        if let Some(Versioned { format }) = self.read(GRANT_FILE)?
+    /// To be called before anything is written in the folder.
+    pub fn check_format(&self) -> anyhow::Result<()> {
+        if let Ok(Some(Versioned { format })) = self.read(GRANT_FILE)
             && format > FORMAT
         {
             bail!(
@@ -133,6 +152,12 @@ impl Home {
                 self.0.display()
             );
         }
+        Ok(())
+    }
+
+    /// `None` if the folder is not a node's.
+    pub fn identity(&self) -> anyhow::Result<Option<Identity>> {
+        self.check_format()?;
         let Some(GrantFile { fleet, credential, .. }) = self.read(GRANT_FILE)? else { return Ok(None) };
         let keys: Keys = self
             .read(KEYS_FILE)?

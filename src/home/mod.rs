@@ -1,7 +1,10 @@
 //! A node's data folder: its keys, its grant, its settings and its lock. proto/storage.md lists what is in it.
 
+mod aside;
+mod backup;
 mod config;
 mod identity;
+mod incoming;
 mod lock;
 mod usage;
 
@@ -12,8 +15,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
+pub use self::aside::Aside;
+pub use self::backup::verify_backup;
 pub use self::config::{Address, Artifacts, Config, Metered, Uplink};
 pub use self::identity::Keys;
+pub use self::incoming::Draft;
 pub use self::lock::{Lock, Locked};
 pub use self::usage::{Clocks, Usage};
 

@@ -9,6 +9,7 @@ use super::grant::{Grant, Seat};
 use super::id::{BootId, Hash, PublicKey, RunId, RunnerId};
 use super::marks::Marks;
 use super::name::Name;
+use super::recovery::Provenance;
 use super::site::{LogWrite, Memo};
 use super::stream::{Position, Span, StreamId};
 use super::time::{Now, Period, WallTime};
@@ -79,6 +80,7 @@ pub enum Note {
     GroupLog(u64, LogWrite),
     /// Absent: it is gone.
     Memo(String, Option<Memo>),
+    Provenance(Provenance),
 }
 
 /// A schedule's pattern in one time zone.

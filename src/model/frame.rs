@@ -159,6 +159,8 @@ pub enum Frame {
         ticket: u64,
         ask: LogAsk,
     },
+    /// "My folder was set back, so do not take what I hold for all that you wrote."
+    Unsure,
 }
 
 /// Some of a job's output from `offset` on. A node that is not its owner passes the question on.

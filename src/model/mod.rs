@@ -19,6 +19,7 @@ pub mod marks;
 pub mod name;
 pub mod plan;
 pub mod record;
+pub mod recovery;
 pub mod revocation;
 pub mod scaleset;
 pub mod secret;

@@ -8,6 +8,7 @@ use super::edit::{Edit, SiteCopy};
 use super::frame::Holding;
 use super::grant::Credential;
 use super::id::{Hash, Proof};
+use super::recovery::{RollCall, Twins};
 use super::revocation::Revocation;
 use super::scaleset::RemoteOrder;
 use super::secret::{Secret, SecretKey};
@@ -71,6 +72,8 @@ records! {
     51 Act(Box<Act>) critical: false,
     55 Secret(Box<Secret>) critical: true,
     56 SecretKey(Box<SecretKey>) critical: true,
+    65 RollCall(RollCall) critical: false,
+    66 Twins(Twins) critical: false,
 }
 
 /// The first record of each incarnation. It carries the author's credential, so a stream can be admitted

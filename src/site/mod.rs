@@ -25,6 +25,7 @@ use crate::engine::lease::Ledger;
 use crate::engine::site::{Charter, Command, Outcome, SiteState};
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
+use crate::model::recovery::Imprint;
 use crate::model::site::{Fence, GroupId, LogWrite};
 use crate::model::time::Now;
 
@@ -36,9 +37,6 @@ pub trait Host {
     /// Its steady time is the boot clock.
     fn now(&self) -> Now;
 }
-
-/// It differs in a copy of the data folder.
-pub type Imprint = (i64, i64);
 
 /// A node under one id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -256,6 +254,9 @@ impl Group {
             tokio::select! {
                 _ = async { state.wait_for(|it| !it.members.is_empty()).await.map(drop) } => return Ok(()),
                 _ = async { charter.wait_for(|it| it.may_found && !rejoined).await.map(drop) } => {}
+            }
+            if charter.borrow().may_have_begun {
+                self.disk.rewrite(|image| image.must_leap = true).await?;
             }
             raft.initialize(BTreeMap::from([(id, self.me.clone())])).await?;
         }

@@ -79,7 +79,7 @@ fn rewrite(shared: &Shared, sieve: &dyn Sieve, group: Group) -> Result<(), Store
             Ok(())
         })?;
         if tail != old.tail {
-            return Err(StoreError::Damaged { path: segment::path(folder, tail.segment), offset: tail.end });
+            return Err(tail.damaged(folder));
         }
     }
     let entries = sieve.sift(entries);

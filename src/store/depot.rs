@@ -82,6 +82,14 @@ impl Depot {
             .collect()
     }
 
+    /// The files of those that are held.
+    pub fn files(&self) -> Vec<PathBuf> {
+        self.held()
+            .iter()
+            .flat_map(|content| [".chunks", ""].map(|ending| self.path(content, ending)))
+            .collect()
+    }
+
     /// Removes the drafts of an earlier agent, and downloads that were given up. Call it before any other use.
     pub fn tidy(&self) {
         for name in self.names() {
@@ -147,8 +155,7 @@ impl Depot {
 
     pub fn check_room(&self, bytes: u64) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
-        let disk = rustix::fs::statvfs(&self.folder)?;
-        if disk.f_bavail.saturating_mul(disk.f_frsize) < bytes.saturating_add(SPARE_BYTES) {
+        if super::disk::free_bytes(&self.folder)? < bytes.saturating_add(SPARE_BYTES) {
             return Err(io::Error::new(ErrorKind::StorageFull, "the data folder's disk is too full"));
         }
         Ok(())

@@ -182,6 +182,10 @@ impl Index {
         self.closed.iter().copied()
     }
 
+    pub fn tail(&self) -> Tail {
+        self.active.as_ref().map(|active| active.tail).unwrap_or_default()
+    }
+
     pub fn bytes(&self) -> u64 {
         self.closed_bytes + self.active.as_ref().map_or(0, |active| active.tail.end)
     }

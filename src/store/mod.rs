@@ -4,16 +4,20 @@
 
 mod compaction;
 pub mod depot;
+pub mod disk;
 mod index;
 mod journal;
 mod reader;
 mod refold;
 mod segment;
+mod space;
+mod survey;
 mod tables;
 mod writer;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, RwLock};
 
 use bytes::Bytes;
@@ -24,13 +28,16 @@ use self::index::{Contents, Index};
 use self::journal::Journal;
 pub use self::reader::Reader;
 use self::segment::Tail;
+pub use self::space::Space;
+pub use self::survey::{Surveyor, salvage, survey};
 use self::tables::Tables;
 pub use self::writer::{Committer, Writer};
 use crate::model::codec::{self, Malformed};
 use crate::model::entry::Entry;
 use crate::model::id::BootId;
 
-const JOURNAL_FOLDER: &str = "journal";
+pub const JOURNAL_FOLDER: &str = "journal";
+const BALLAST_FILE: &str = "ballast";
 const SLED_FOLDER: &str = "sled";
 /// A rebuild saves after this much of the journal, so that finished runs leave memory as it goes.
 const REPLAY_BYTES_PER_SAVE: usize = 8 * 1024 * 1024;
@@ -47,6 +54,8 @@ pub enum StoreError {
     Io { path: PathBuf, source: io::Error },
     #[error("the journal is damaged at byte {offset} of {}", path.display())]
     Damaged { path: PathBuf, offset: u64 },
+    #[error("{} holds an entry that only a later version can read; install that", .0.display())]
+    Later(PathBuf),
     #[error("the state in sled is not usable: {0}")]
     Tables(String),
 }
@@ -80,6 +89,12 @@ struct Shared {
     index: Mutex<Index>,
     /// Held from looking up a place until it is read, since a compaction moves entries.
     places: RwLock<()>,
+    ballast: PathBuf,
+    has_ballast: AtomicBool,
+    stalled: AtomicBool,
+    stall_reason: Mutex<Option<String>>,
+    /// The committer is finishing, so nothing waits for space any longer.
+    closing: AtomicBool,
 }
 
 impl Shared {
@@ -90,6 +105,11 @@ impl Shared {
             tables,
             index: Mutex::default(),
             places: RwLock::default(),
+            ballast: folder.join(BALLAST_FILE),
+            has_ballast: AtomicBool::default(),
+            stalled: AtomicBool::default(),
+            stall_reason: Mutex::default(),
+            closing: AtomicBool::default(),
         })
     }
 
@@ -105,8 +125,9 @@ impl Shared {
     }
 }
 
-pub fn create(folder: &Path) -> Result<(), StoreError> {
-    Journal::create(&folder.join(JOURNAL_FOLDER))
+/// A journal that starts with these entries.
+pub fn create(folder: &Path, entries: &[Entry]) -> Result<(), StoreError> {
+    Journal::create(&folder.join(JOURNAL_FOLDER), entries)
 }
 
 /// Makes the next `open` fold the whole journal again.
@@ -120,7 +141,8 @@ pub fn open<F: Fold>(
     maker: &Maker,
     new_fold: impl Fn(Reader) -> F,
 ) -> Result<(F, Reader, Writer), StoreError> {
-    let (mut fold, shared, from) = match restore(folder, maker, &new_fold) {
+    let mut was_cut = false;
+    let (mut fold, shared, from) = match restore(folder, maker, &new_fold, &mut was_cut) {
         Ok(restored) => restored,
         Err(reason) => {
             tracing::debug!("rebuilding from the journal, because {reason}");
@@ -128,7 +150,8 @@ pub fn open<F: Fold>(
             (new_fold(Reader::new(&shared)), shared, Tail::default())
         }
     };
-    let journal = replay(&mut fold, &shared, from)?;
+    let mut journal = replay(&mut fold, &shared, from)?;
+    journal.was_put_back |= was_cut;
     Ok((fold, Reader::new(&shared), Writer::new(journal, shared)))
 }
 
@@ -139,7 +162,7 @@ fn replay(fold: &mut impl Fold, shared: &Shared, from: Tail) -> Result<Journal, 
     let (mut tail, mut torn) = (Tail::default(), false);
     for header in headers.iter().copied() {
         if torn || header.follows != tail.next {
-            return Err(StoreError::Damaged { path: segment::path(folder, tail.segment), offset: tail.end });
+            return Err(tail.damaged(folder));
         }
         shared.index().close(tables);
         let saved = Contents::saved(header.number, tables)?;
@@ -156,7 +179,9 @@ fn replay(fold: &mut impl Fold, shared: &Shared, from: Tail) -> Result<Journal, 
             }
             if unsaved >= REPLAY_BYTES_PER_SAVE {
                 unsaved = 0;
-                tables.write(shared.complete(fold.pieces(), tail), &shared.seal)?;
+                let pieces = shared.complete(fold.pieces(), tail);
+                tables.stage(&pieces);
+                tables.write(pieces, &shared.seal)?;
             }
             Ok(())
         })?;
@@ -164,7 +189,7 @@ fn replay(fold: &mut impl Fold, shared: &Shared, from: Tail) -> Result<Journal, 
     let header = headers.last().copied().unwrap_or_default();
     // sled reflects a commit that was acknowledged, so this is no torn write.
     if tail < from {
-        return Err(StoreError::Damaged { path: segment::path(folder, tail.segment), offset: tail.end });
+        return Err(tail.damaged(folder));
     }
     Journal::resume(folder, header, tail, torn)
 }
@@ -173,12 +198,14 @@ fn restore<F: Fold>(
     folder: &Path,
     maker: &Maker,
     new_fold: impl Fn(Reader) -> F,
+    was_cut: &mut bool,
 ) -> Result<(F, Arc<Shared>, Tail), StoreError> {
     let missing = || StoreError::Tables("it is incomplete".to_owned());
     let tables = Tables::open(&folder.join(SLED_FOLDER), &codec::encode(maker))?;
     let tail: Tail = codec::decode(&tables.get(TAIL_KEY)?.ok_or_else(missing)?)?;
     let shared = Shared::new(folder, maker, tables);
     if !segment::holds(&shared.journal, tail) {
+        *was_cut = true;
         return Err(StoreError::Tables("it reflects another journal".to_owned()));
     }
     let mut fold = new_fold(Reader::new(&shared));

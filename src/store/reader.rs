@@ -12,7 +12,7 @@ use crate::model::id::Hash;
 use crate::model::stream::{Position, Span, StreamId};
 
 #[derive(Clone)]
-pub struct Reader(Arc<Shared>);
+pub struct Reader(pub(super) Arc<Shared>);
 
 fn misplaced() -> StoreError {
     StoreError::Tables("the index points at the wrong entry".to_owned())

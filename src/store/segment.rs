@@ -4,15 +4,15 @@
 //! frame before a good one is therefore damage.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::{AtPath, StoreError};
-use crate::model::codec;
+use super::{AtPath, StoreError, disk};
+use crate::model::codec::{self, Malformed};
 use crate::model::entry::Entry;
 
 const MAGIC: &[u8; 8] = b"OUTSJNL1";
@@ -58,6 +58,31 @@ pub struct Tail {
     pub next: u64,
 }
 
+impl Tail {
+    /// Of the frame that ends here.
+    pub fn frame_start(self) -> u64 {
+        self.end - u64::from(self.payload_bytes) - FRAME_HEADER_BYTES as u64
+    }
+
+    /// What should follow it does not.
+    pub fn damaged(self, folder: &Path) -> StoreError {
+        StoreError::Damaged { path: path(folder, self.segment), offset: self.end }
+    }
+}
+
+/// A file that is gone, or that the disk cannot read, is damage. Any other error says nothing about the journal.
+fn unreadable(path: PathBuf, source: io::Error) -> StoreError {
+    let is_lost = matches!(source.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);
+    match is_lost || source.raw_os_error() == Some(libc::EIO) {
+        true => StoreError::Damaged { path, offset: 0 },
+        false => StoreError::Io { path, source },
+    }
+}
+
+pub fn read(folder: &Path, number: u32) -> Result<Vec<u8>, StoreError> {
+    fs::read(path(folder, number)).map_err(|error| unreadable(path(folder, number), error))
+}
+
 pub fn path(folder: &Path, number: u32) -> PathBuf {
     folder.join(format!("{number:08}{SUFFIX}"))
 }
@@ -82,12 +107,12 @@ fn parse_frame<'a>(bytes: &'a [u8], salt: &[u8; 8]) -> Option<(u64, u32, &'a [u8
         .then(|| (u64::from_le_bytes(field(header, 8)), checksum, payload))
 }
 
-/// The entry that `bytes` starts with, and its size.
-fn parse_entry(bytes: &[u8]) -> Option<(Entry, usize)> {
+/// The entry that `bytes` starts with, and its size, if it is whole.
+fn parse_entry(bytes: &[u8]) -> Option<(Result<Entry, Malformed>, usize)> {
     let (header, rest) = bytes.split_at_checked(ENTRY_HEADER_BYTES)?;
     let body = rest.get(..u32::from_le_bytes(field(header, 0)) as usize)?;
     (crc32fast::hash(body) == u32::from_le_bytes(field(header, 4))).then_some(())?;
-    Some((codec::decode(body).ok()?, ENTRY_HEADER_BYTES + body.len()))
+    Some((codec::decode(body), ENTRY_HEADER_BYTES + body.len()))
 }
 
 impl Header {
@@ -95,7 +120,7 @@ impl Header {
         Ok(Self { salt: (getrandom::u64()? | 1).to_le_bytes(), number, last, follows, first })
     }
 
-    fn to_bytes(self) -> Vec<u8> {
+    pub fn to_bytes(self) -> Vec<u8> {
         let numbers = [self.number, self.last].map(u32::to_le_bytes);
         let sequence = [self.follows, self.first].map(u64::to_le_bytes);
         let mut bytes = [MAGIC, &self.salt, numbers.as_flattened(), sequence.as_flattened()].concat();
@@ -105,20 +130,22 @@ impl Header {
 
     fn read(folder: &Path, number: u32) -> Result<Self, StoreError> {
         let (path, mut bytes) = (path(folder, number), [0; HEADER_BYTES]);
-        let whole = File::open(&path).at(&path)?.read_exact(&mut bytes).is_ok();
+        let read = File::open(&path).and_then(|mut file| file.read_exact(&mut bytes));
+        read.map_err(|error| unreadable(path, error))?;
+        Self::parse(folder, number, &bytes)
+    }
+
+    pub fn parse(folder: &Path, number: u32, bytes: &[u8]) -> Result<Self, StoreError> {
         let [last, follows, first] = [20, 24, 32];
-        let header = Self {
-            salt: field(&bytes, 8),
+        let header = bytes.get(..HEADER_BYTES).map(|bytes| Self {
+            salt: field(bytes, 8),
             number,
-            last: u32::from_le_bytes(field(&bytes, last)),
-            follows: u64::from_le_bytes(field(&bytes, follows)),
-            first: u64::from_le_bytes(field(&bytes, first)),
-        };
-        if whole && header.to_bytes() == bytes {
-            Ok(header)
-        } else {
-            Err(StoreError::Damaged { path, offset: 0 })
-        }
+            last: u32::from_le_bytes(field(bytes, last)),
+            follows: u64::from_le_bytes(field(bytes, follows)),
+            first: u64::from_le_bytes(field(bytes, first)),
+        });
+        let header = header.filter(|header| bytes.starts_with(&header.to_bytes()));
+        header.ok_or_else(|| StoreError::Damaged { path: path(folder, number), offset: 0 })
     }
 
     /// The tail before its first frame.
@@ -128,10 +155,11 @@ impl Header {
 
     /// A file that is whole and durable, and has yet to get its name.
     pub fn draft(self, folder: &Path, frames: &[u8]) -> io::Result<NamedTempFile> {
+        disk::may_grow()?;
         let mut draft = NamedTempFile::new_in(folder)?;
         draft.write_all(&self.to_bytes())?;
         draft.write_all(frames)?;
-        draft.as_file().sync_data()?;
+        disk::sync(draft.as_file())?;
         Ok(draft)
     }
 
@@ -165,11 +193,20 @@ impl Header {
     pub fn scan(
         self,
         folder: &Path,
+        visit: impl FnMut(Vec<(Place, Entry)>, Tail) -> Result<(), StoreError>,
+    ) -> Result<(Tail, bool), StoreError> {
+        self.scan_bytes(folder, &read(folder, self.number)?, visit)
+    }
+
+    pub fn scan_bytes(
+        self,
+        folder: &Path,
+        bytes: &[u8],
         mut visit: impl FnMut(Vec<(Place, Entry)>, Tail) -> Result<(), StoreError>,
     ) -> Result<(Tail, bool), StoreError> {
         let path = path(folder, self.number);
         let damaged = |offset| StoreError::Damaged { path: path.clone(), offset };
-        let (bytes, mut tail) = (fs::read(&path).at(&path)?, self.start());
+        let mut tail = self.start();
         let mut rest = bytes.get(HEADER_BYTES..).ok_or_else(|| damaged(0))?;
         while let Some((_, checksum, payload)) = parse_frame(rest, &self.salt).filter(|it| it.0 == tail.next)
         {
@@ -178,6 +215,7 @@ impl Header {
             while read < payload.len() {
                 let offset = start + read as u64;
                 let (entry, size) = parse_entry(&payload[read..]).ok_or_else(|| damaged(offset))?;
+                let entry = entry.map_err(|_| StoreError::Later(path.clone()))?;
                 entries.push((Place { segment: self.number, offset, bytes: size as u32 }, entry));
                 read += size;
             }
@@ -194,20 +232,30 @@ impl Header {
     }
 }
 
+fn files(folder: &Path) -> Result<Vec<String>, StoreError> {
+    match fs::read_dir(folder)
+        .and_then(|entries| entries.map(|it| Ok(it?.file_name())).collect::<io::Result<Vec<_>>>())
+    {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        names => Ok(names.at(folder)?.into_iter().filter_map(|name| name.into_string().ok()).collect()),
+    }
+}
+
+/// Of all files that are there, in order.
+pub fn numbers(folder: &Path) -> Result<Vec<u32>, StoreError> {
+    let mut numbers: Vec<u32> =
+        files(folder)?.iter().filter_map(|name| name.strip_suffix(SUFFIX)?.parse().ok()).collect();
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
 /// The headers of a journal, in order. It removes what a compaction that was cut short has left behind.
 pub fn list(folder: &Path) -> Result<Vec<Header>, StoreError> {
-    let mut numbers = Vec::new();
-    for entry in fs::read_dir(folder).at(folder)? {
-        let path = entry.at(folder)?.path();
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        numbers.extend(name.strip_suffix(SUFFIX).and_then(|number| number.parse::<u32>().ok()));
-        if name.starts_with(".tmp") {
-            fs::remove_file(&path).at(&path)?;
-        }
+    for draft in files(folder)?.into_iter().filter(|name| name.starts_with(".tmp")) {
+        fs::remove_file(folder.join(draft)).at(folder)?;
     }
-    numbers.sort_unstable();
     let mut headers = vec![Header::read(folder, 0)?];
-    for number in numbers.into_iter().skip(1) {
+    for number in numbers(folder)?.into_iter().skip(1) {
         match headers.last().map_or(0, |header| header.last + 1) {
             next if number < next => fs::remove_file(path(folder, number)).at(folder)?,
             next => headers.push(Header::read(folder, next)?),
@@ -240,12 +288,15 @@ impl<'a> Cursor<'a> {
         let path = || path(self.folder, place.segment);
         let file = match &mut self.open {
             Some((segment, file)) if *segment == place.segment => file,
-            other => &mut other.insert((place.segment, File::open(path()).at(self.folder)?)).1,
+            other => {
+                &mut other
+                    .insert((place.segment, File::open(path()).map_err(|error| unreadable(path(), error))?))
+                    .1
+            }
         };
         let mut bytes = vec![0; place.bytes as usize];
-        file.read_exact_at(&mut bytes, place.offset).at(self.folder)?;
-        let (entry, _) =
-            parse_entry(&bytes).ok_or_else(|| StoreError::Damaged { path: path(), offset: place.offset })?;
-        Ok(entry)
+        file.read_exact_at(&mut bytes, place.offset).map_err(|error| unreadable(path(), error))?;
+        let entry = parse_entry(&bytes).and_then(|(entry, _)| entry.ok());
+        entry.ok_or_else(|| StoreError::Damaged { path: path(), offset: place.offset })
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{AtPath, Piece, StoreError};
+use super::{AtPath, Piece, StoreError, disk};
 use crate::model::codec::Malformed;
 
 const CACHE_BYTES: u64 = 512 * 1024;
@@ -28,6 +28,8 @@ pub struct Tables {
     db: OnceLock<sled::Db>,
     /// Pieces that can be read before they are written.
     staged: Mutex<BTreeMap<Vec<u8>, Bytes>>,
+    /// Those that a full disk has kept from being written.
+    owed: Mutex<BTreeMap<Vec<u8>, Bytes>>,
 }
 
 impl From<sled::Error> for StoreError {
@@ -73,11 +75,20 @@ fn open_and_verify(folder: &Path) -> Result<sled::Db, StoreError> {
     if sum == 0 { Ok(db) } else { Err(unusable("a value is missing")) }
 }
 
+/// sled cannot be opened on a full disk, and stays broken after a write has failed. So it is not asked to try.
+fn has_room(folder: &Path, bytes: usize) -> bool {
+    disk::has_room(folder.parent().unwrap_or(folder), 2 * (bytes + 2 * SEGMENT_BYTES) as u64)
+}
+
 impl Tables {
+    fn new(folder: &Path, db: OnceLock<sled::Db>) -> Self {
+        Self { folder: folder.to_owned(), db, staged: Mutex::default(), owed: Mutex::default() }
+    }
+
     pub fn fresh(folder: &Path) -> Result<Self, StoreError> {
         match fs::remove_dir_all(folder) {
             Err(error) if error.kind() != ErrorKind::NotFound => Err(error).at(folder),
-            _ => Ok(Self { folder: folder.to_owned(), db: OnceLock::new(), staged: Mutex::default() }),
+            _ => Ok(Self::new(folder, OnceLock::new())),
         }
     }
 
@@ -85,6 +96,8 @@ impl Tables {
         let seal_path = folder.join(SEAL_FILE);
         if fs::read(&seal_path).at(&seal_path)? != seal {
             return Err(unusable("it is from another boot or version"));
+        } else if !has_room(folder, 0) {
+            return Err(unusable("the disk is full"));
         }
         fs::remove_file(&seal_path).at(&seal_path)?;
         let (opened, outcome) = mpsc::channel();
@@ -95,7 +108,7 @@ impl Tables {
             .at(folder)?;
         let db = outcome.recv_timeout(OPEN_TIME).map_err(|_| unusable("sled panicked or hung"))??;
         fs::write(&seal_path, seal).at(&seal_path)?;
-        Ok(Self { folder: folder.to_owned(), db: db.into(), staged: Mutex::default() })
+        Ok(Self::new(folder, db.into()))
     }
 
     fn staged(&self) -> MutexGuard<'_, BTreeMap<Vec<u8>, Bytes>> {
@@ -129,8 +142,13 @@ impl Tables {
         Ok(())
     }
 
-    /// Writes all of the pieces or none. Only one thread at a time may call it.
+    /// Writes all of the pieces, which have been staged, or none. Without room they go with the next write.
     pub fn write(&self, pieces: Vec<Piece>, seal: &[u8]) -> Result<(), StoreError> {
+        let mut owed = self.owed.lock().expect("no write follows one that panicked");
+        owed.extend(pieces);
+        if !has_room(&self.folder, owed.values().map(Bytes::len).sum()) {
+            return Ok(());
+        }
         if self.db.get().is_none() {
             let _ = self.db.set(open_db(&self.folder)?);
             fs::write(self.folder.join(SEAL_FILE), seal).at(&self.folder)?;
@@ -138,7 +156,7 @@ impl Tables {
         let db = self.db.get().ok_or_else(|| unusable("it is not open"))?;
         let mut sum = stored_sum(db, SUM_KEY)?;
         let mut batch = sled::Batch::default();
-        let pieces: BTreeMap<Vec<u8>, Bytes> = pieces.into_iter().collect();
+        let pieces = std::mem::take(&mut *owed);
         for (key, value) in &pieces {
             sum ^= stored_sum(db, key)?;
             if value.is_empty() {

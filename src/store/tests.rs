@@ -58,7 +58,7 @@ fn open_in(folder: &Path, boot: u128) -> Result<(Times, Reader, Writer), StoreEr
 /// A store with one commit for each of `0..count`, saved to sled after `saved` of them.
 fn filled(count: u64, saved: u64) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
-    create(folder.path()).unwrap();
+    create(folder.path(), &[]).unwrap();
     let (mut times, _, writer) = open_in(folder.path(), 1).unwrap();
     let (done, durable) = std::sync::mpsc::channel();
     let committer = writer.start(move |_| done.send(()).unwrap(), |error| panic!("{error}")).unwrap();
@@ -140,10 +140,29 @@ fn refuses_a_bad_commit_before_a_good_one_and_changes_nothing() {
 }
 
 #[test]
+fn a_salvage_keeps_the_commits_before_the_damage_and_loses_no_byte() {
+    let original = filled(5, 0);
+    let mut lengths = std::collections::BTreeSet::new();
+    for offset in (0..last_used_byte(&original.path().join("journal/00000000.log"))).step_by(13) {
+        let (folder, aside) = (copy(original.path()), tempfile::tempdir().unwrap());
+        let segment = folder.path().join("journal/00000000.log");
+        flip(&segment, offset);
+        let before = fs::read(&segment).unwrap();
+        salvage(folder.path(), aside.path()).unwrap();
+        assert_eq!(fs::read(aside.path().join("00000000.log")).unwrap(), before);
+        let seen = open_in(folder.path(), 1).unwrap().0.seen;
+        assert_eq!(seen, (0..seen.len() as u64).collect::<Vec<_>>());
+        lengths.insert(seen.len());
+    }
+    assert_eq!(lengths, (0..5).collect());
+}
+
+#[test]
 fn ignores_sled_when_it_reflects_another_journal() {
     let (folder, other) = (copy(filled(9, 9).path()), filled(4, 0));
     fs::copy(other.path().join("journal/00000000.log"), folder.path().join("journal/00000000.log")).unwrap();
-    assert_eq!(open_in(folder.path(), 1).unwrap().0.seen, [0, 1, 2, 3]);
+    let (times, _, writer) = open_in(folder.path(), 1).unwrap();
+    assert_eq!((times.seen, writer.was_put_back()), (vec![0, 1, 2, 3], true));
 }
 
 #[test]

@@ -1,15 +1,20 @@
 //! The one thread that writes the journal, and beside it the one that writes sled.
 
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use super::compaction::compact;
 use super::journal::Journal;
-use super::{Piece, Shared, Sieve, StoreError};
+use super::{AtPath, Piece, Shared, Sieve, StoreError, disk};
 use crate::model::entry::Entry;
 
 /// A group commit takes no further batch once it has this many entries.
 const ENTRIES_PER_GROUP: usize = 4096;
+/// Between tries of a write that finds no room.
+const FULL_PAUSE: Duration = Duration::from_millis(250);
 
 enum Work<E> {
     Commit(Vec<Entry>, E),
@@ -54,19 +59,28 @@ impl Writer {
         Self { journal, shared }
     }
 
+    /// Whether the journal shows signs of having been replaced by an earlier state of itself.
+    pub fn was_put_back(&self) -> bool {
+        self.journal.was_put_back
+    }
+
     /// `carry_out` runs on the journal's thread, straight after the fdatasync, with the effects of a whole
     /// group in order. After `failed`, nothing more is written or carried out: an fsync is never retried.
     pub fn start<E: Send + 'static>(
         self,
-        carry_out: impl FnMut(Vec<E>) + Send + 'static,
+        mut carry_out: impl FnMut(Vec<E>) + Send + 'static,
         failed: impl Fn(StoreError) + Clone + Send + 'static,
-    ) -> std::io::Result<Committer<E>> {
+    ) -> io::Result<Committer<E>> {
         let (work, inbox) = mpsc::channel();
         let (saves, to_save) = mpsc::channel();
         let (shared, saver, save_failed) =
             (Arc::clone(&self.shared), Arc::clone(&self.shared), failed.clone());
         let journal = thread::Builder::new().name("journal".to_owned()).spawn(move || {
-            self.write(&inbox, &saves, carry_out).unwrap_or_else(failed);
+            let shared = Arc::clone(&self.shared);
+            if let Err(error) = self.write(&inbox, &saves, &mut carry_out).at(&shared.journal) {
+                shared.stall(Some(error.to_string()));
+                failed(error);
+            }
         })?;
         let tables = thread::Builder::new().name("sled-save".to_owned()).spawn(move || {
             to_save.iter().try_for_each(|save: Save| save.write(&saver)).unwrap_or_else(save_failed);
@@ -74,12 +88,37 @@ impl Writer {
         Ok(Committer { shared, work, threads: [journal, tables] })
     }
 
+    /// On a full disk it takes the ballast if that may help. Then it waits for space, and all effects with it.
+    fn patiently<T>(&mut self, grows: bool, write: impl Fn(&mut Journal) -> io::Result<T>) -> io::Result<T> {
+        let (Self { journal, shared }, mut tries) = (self, 0u64);
+        loop {
+            let error = match write(journal) {
+                Err(error) if disk::is_full(&error) && !shared.closing.load(SeqCst) => error,
+                Ok(written) if tries > 0 => {
+                    shared.stall(None);
+                    return Ok(written);
+                }
+                outcome => return outcome,
+            };
+            tries += 1;
+            if tries == 1 && grows {
+                let taken = journal.take_ballast(&shared.ballast);
+                shared.has_ballast.store(false, SeqCst);
+                taken.or_else(|error| if disk::is_full(&error) { Ok(()) } else { Err(error) })?;
+            } else {
+                shared.stall(Some(format!("the disk is full ({error})")));
+                thread::sleep(FULL_PAUSE);
+            }
+        }
+    }
+
     fn write<E>(
         mut self,
         inbox: &mpsc::Receiver<Work<E>>,
         saves: &mpsc::Sender<Save>,
         mut carry_out: impl FnMut(Vec<E>),
-    ) -> Result<(), StoreError> {
+    ) -> io::Result<()> {
+        self.patiently(false, Journal::prove)?;
         while let Ok(first) = inbox.recv() {
             let (mut entries, mut effects, mut save) = (Vec::new(), Vec::new(), None);
             for work in std::iter::once(first).chain(inbox.try_iter()) {
@@ -96,7 +135,7 @@ impl Writer {
                 }
             }
             if !entries.is_empty() {
-                let places = self.journal.append(&entries)?;
+                let places = self.patiently(true, |journal| journal.append(&entries))?;
                 let frame = (self.journal.header(), self.journal.tail());
                 self.shared.index().note(frame, places.into_iter().zip(&entries), &self.shared.tables);
             }
@@ -126,8 +165,9 @@ impl<E> Committer<E> {
         let _ = self.work.send(Work::Save(pieces, sieve));
     }
 
-    /// Returns when all that was handed over is written.
+    /// Returns when all that was handed over is written, or has found no room.
     pub fn finish(self) {
+        self.shared.closing.store(true, SeqCst);
         drop(self.work);
         for thread in self.threads {
             let _ = thread.join();

@@ -20,6 +20,7 @@ use outstation::model::job::{JobId, Question};
 use outstation::model::marks::Marks;
 use outstation::model::name::Name;
 use outstation::model::record::{Opening, Payload, Presence, Record};
+use outstation::model::recovery::{Provenance, RollCall, Twins};
 use outstation::model::revocation::{Kept, Revocation, Tag};
 use outstation::model::scaleset::{RemoteOrder, SetOrder};
 use outstation::model::secret::{Edition, Sealed, SealedValue, Secret, SecretKey};
@@ -173,6 +174,9 @@ fn records() -> Vec<Record> {
             without: vec![name()],
         }),
         Record::Bulletin(Bulletin { topic: Topic::Service(name()), version: (Fence(1), 2), json: BYTES }),
+        Record::RollCall(RollCall::Call(1)),
+        Record::RollCall(RollCall::Echo(1, WallTime(2))),
+        Record::Twins(Twins { serial: 1, live: true, elder: Some(WallTime(2)) }),
         Record::Stance(Stance { run: RUN, serial: 2, cancelled: true }),
         Record::Progress(Progress { run: RUN, ordinal: 9, status }),
         Record::Answer(Answer { run: RUN, request: RequestId(1), refusal: Some("no".into()) }),
@@ -212,6 +216,7 @@ fn frames() -> Vec<Frame> {
         Frame::Reaches(vec![Reach { key: KEY, allowance: Allowance::Everything, current: true }]),
         Frame::Rest,
         Frame::Rouse,
+        Frame::Unsure,
         Frame::Sync(1),
         Frame::Synced(1),
         Frame::AskLog { ticket: 1, ask: LogAsk { owner: KEY, job: JOB, offset: 2, via: vec![KEY] } },
@@ -252,6 +257,9 @@ fn notes() -> Vec<Note> {
         Note::Swept { stream: stream(), through: Marks::from_iter([AT]) },
         Note::GroupLog(1, LogWrite { whole: true, json: BYTES }),
         Note::Memo("k".into(), Some(Memo { artifacts: vec![HASH], json: BYTES })),
+        Note::Provenance(Provenance::Original((1, 2))),
+        Note::Provenance(Provenance::SetBack((1, 2))),
+        Note::Provenance(Provenance::Current),
         Note::Member(identity().grant),
         Note::Word { key: KEY, word: word() },
     ]

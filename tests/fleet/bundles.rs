@@ -108,12 +108,13 @@ fn a_site_that_has_lost_its_data_is_told_how_to_get_it_back() {
 
     edge.stop();
     fs::remove_dir_all(edge.data.join("journal")).unwrap();
-    outstation::store::create(&edge.data).unwrap();
+    outstation::store::create(&edge.data, &[]).unwrap();
     edge.start();
     carry(&hub, &edge, "").fails(1, "--all");
     let second = hub.submit("t --target edge");
     carry(&hub, &edge, "").fails(1, "--all");
     carry(&hub, &edge, "--all").exits(0);
+    edge.ok("trust-data");
     assert_eq!([edge.wait(&first), edge.wait(&second)], ["completed"; 2]);
     assert_eq!(sandbox.ran(), ["t"; 2]);
 }

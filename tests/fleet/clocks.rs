@@ -105,3 +105,72 @@ fn a_clock_that_steps_by_a_year_moves_no_timeout() {
     assert_eq!(hub.wait(&run), "completed");
     assert_eq!(sandbox.ran(), ["t"]);
 }
+
+#[test]
+fn a_node_that_boots_in_1970_joins_authenticates_and_works_and_fires_schedules_once_its_clock_is_set() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let mut edge = sandbox.folder("edge").with_clock();
+    edge.shift_clock(jiff::Timestamp::UNIX_EPOCH.duration_since(jiff::Timestamp::now()));
+    edge.ok(&format!("join {}", hub.ok("invite edge --site edge")));
+    edge.start();
+    hub.apply(&format!(
+        "{{kind: workflow, name: w, start_within: 1h, steps: [{{name: ordered, run: {NOTE}}}]}}\n---\n\
+         {{kind: task, name: scheduled, run: {NOTE}}}\n---\n\
+         {{kind: schedule, name: nightly, cron: 0 2 * * *, workflow: scheduled, target: edge, missed: all}}"
+    ));
+    hub.ok("run w --target edge");
+    edge.await_alarms(&["clock"]);
+    edge.ok("lease exec disk -- true");
+
+    edge.kill();
+    let mut edge = edge.with_env("OUTSTATION_TEST_BOOT_ID", uuid::Uuid::from_u128(2)).started();
+    edge.ok("run w");
+    edge.kill();
+    let just_before: jiff::Timestamp = "2090-01-10T01:59:59Z".parse().unwrap();
+    edge.shift_clock(just_before.duration_since(jiff::Timestamp::now()));
+    edge.start();
+    becomes(|| hub.column("runs", "state"), ["completed"; 3]);
+    assert_eq!(
+        (sandbox.ran(), edge.alarms()),
+        (["ordered", "ordered", "scheduled"].map(String::from).into(), vec![])
+    );
+}
+
+#[test]
+fn a_node_that_returns_after_400_days_catches_up_with_a_pruned_fleet_and_makes_up_one_run() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.folder("hub").founded().with_clock().with_setting("keep = '500ms'").started();
+    let mut edge = hub.enrol("edge").with_clock().started();
+    let define = |version: u32| {
+        hub.apply(&format!(
+            "{{kind: task, name: t, run: echo v{version} >> $TMPDIR/ran}}\n---\n\
+             {{kind: task, name: scheduled, run: {NOTE}}}\n---\n\
+             {{kind: schedule, name: monthly, cron: 0 2 1 * *, workflow: scheduled, target: edge, missed: all}}"
+        ));
+    };
+    define(1);
+    let old = hub.submit("t --target edge");
+    edge.sync();
+    edge.wait(&old);
+    edge.sync();
+    edge.stop();
+    (2..=20).for_each(define);
+    let waiting = hub.submit("t --target edge");
+    becomes(|| hub.column("runs", "id"), [waiting.as_str()]);
+
+    hub.stop();
+    for node in [&mut hub, &mut edge] {
+        node.shift_clock(SignedDuration::from_hours(400 * 24));
+        node.set_env("OUTSTATION_TEST_BOOT_ID", uuid::Uuid::from_u128(2));
+        node.start();
+    }
+    becomes(|| sandbox.ran().len(), 3);
+    edge.ok("run t");
+    edge.sync();
+    let mut ran = sandbox.ran();
+    ran.sort();
+    assert_eq!(ran, ["scheduled", "v1", "v20", "v20"]);
+    eventually("the old run has gone here too", || !edge.column("runs", "id").contains(&old));
+    assert_eq!((hub.alarms(), edge.alarms()), (vec![], vec![]));
+}

@@ -1,10 +1,8 @@
 //! One service on three nodes, with the hub off. Its own record must show no overlap, whatever happens.
 
-use std::process::Command;
-
 use rustix::process::Signal;
 
-use crate::harness::{Node, Site, assert_holds, becomes, eventually};
+use crate::harness::{Site, assert_holds, becomes, eventually};
 
 /// It forks out of its session, and no part of it heeds TERM.
 const SERVICE: &str = r#"
@@ -138,18 +136,12 @@ fn partitions_both_ways_and_one_way_under_stepped_clocks() {
     trial.holder();
 }
 
-fn copy(node: &Node, from: &str, to: &str) {
-    let [from, to] = [from, to].map(|ending| node.data.with_extension(ending));
-    let _ = std::fs::remove_dir_all(&to);
-    assert!(Command::new("cp").arg("-a").args([from, to]).status().unwrap().success());
-}
-
 #[test]
 fn a_voter_that_is_restored_from_an_old_copy_has_no_vote_until_it_has_caught_up() {
     let mut trial = Trial::new();
     trial.holder();
     trial.0.cut_power(0);
-    copy(&trial.0.nodes[0], "", "old");
+    trial.0.sandbox.copy("n0", "old");
     trial.0.nodes[0].start();
     trial.await_whole();
 
@@ -163,7 +155,7 @@ fn a_voter_that_is_restored_from_an_old_copy_has_no_vote_until_it_has_caught_up(
     }
     [0, 1].into_iter().for_each(|node| trial.0.cut_power(node));
     let spells = trial.spells();
-    copy(&trial.0.nodes[0], "old", "");
+    trial.0.sandbox.copy("old", "n0");
     [0, 2].into_iter().for_each(|node| trial.0.nodes[node].start());
     trial.0.nodes[2].run("lease acquire other").fails(1, "majority");
     assert_eq!(trial.spells(), spells);

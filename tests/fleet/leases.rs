@@ -87,20 +87,22 @@ fn fences_rise_past_a_restore_of_the_only_voter() {
     };
     fence(&hub);
     hub.stop();
-    assert!(
-        std::process::Command::new("cp")
-            .args(["-a", "hub", "copy"])
-            .current_dir(sandbox.root())
-            .status()
-            .unwrap()
-            .success()
-    );
+    sandbox.copy("hub", "copy");
     hub.start();
     let last = [(); 3].map(|()| fence(&hub))[2];
     hub.stop();
     hub.data = sandbox.path("copy");
     hub.start();
-    assert!(fence(&hub) > last);
+    let restored = fence(&hub);
+    assert!(restored > last);
+
+    // With its whole log lost, it founds the group again.
+    hub.stop();
+    std::fs::remove_dir_all(hub.data.join("journal")).unwrap();
+    hub = hub.with_clock();
+    hub.shift_clock(jiff::SignedDuration::from_mins(1));
+    hub.start();
+    assert!(fence(&hub) > restored);
 }
 
 #[test]

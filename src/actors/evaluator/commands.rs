@@ -1,6 +1,8 @@
 //! Admin messages: those that the engine answers, and those that need the evaluator's links or its randomness.
 
 use super::Evaluator;
+use crate::actors::Ending;
+use crate::actors::deeds::Deed;
 use crate::admin::messages::{self as m, Answer, Message as _, Mishap, Request};
 use crate::admin::{Caller, Response, admit, respond, views};
 use crate::engine::Refusal;
@@ -67,6 +69,7 @@ impl Evaluator {
             Ok(permit) => permit,
             Err(refusal) => return self.reply(to, Err(refusal)),
         };
+        let Some((request, to)) = self.answer_for_disk(request, to) else { return };
         let answer = match respond(&mut self.node, &self.contacts, caller, request) {
             Err(refusal) => Err(refusal),
             Ok(Response::Now(reply)) => Ok(reply),
@@ -77,6 +80,11 @@ impl Evaluator {
             Ok(Response::Driver(Request::AddUser(user))) => self.add_user(user),
             Ok(Response::Driver(Request::Sync(sync))) => return self.sync(sync, to),
             Ok(Response::Driver(Request::Invite(invite))) => self.invite(invite),
+            Ok(Response::Driver(Request::Restart(_))) => {
+                let lifeline = self.lifeline.clone();
+                self.deeds.push(Deed::then(move || lifeline.end(Ending::Restart)));
+                Ok(m::Restart::reply(()))
+            }
             Ok(Response::Driver(Request::Provoke(m::Provoke { mishap }))) if self.setup.provokable => {
                 match mishap {
                     Mishap::Panic => panic!("a test asked for it"),

@@ -99,6 +99,7 @@ impl Handler<FromAdmin> for Evaluator {
     type Result = ();
 
     fn handle(&mut self, FromAdmin(caller, request, to): FromAdmin, context: &mut Context<Self>) {
+        self.setup.disk.look_now();
         self.turn(context, |this| this.admin(&caller, request, to));
     }
 }
@@ -142,7 +143,7 @@ impl Handler<FromPeer> for Evaluator {
 
     fn handle(&mut self, FromPeer(id, event, permits): FromPeer, context: &mut Context<Self>) {
         self.turn(context, |this| {
-            this.deeds.extend(permits.into_iter().map(|permit| Deed::then(move || drop(permit))));
+            this.give_back(permits);
             match event {
                 PeerEvent::Connected(actor, grant, direction, allowance) => {
                     this.node.handle_connected(id, grant.clone(), direction);
@@ -218,7 +219,8 @@ impl Handler<Check> for Evaluator {
     type Result = ();
 
     fn handle(&mut self, check: Check, context: &mut Context<Self>) {
-        self.turn(context, |this| this.deeds.push(Deed::then(move || drop(check))));
+        let check = Some(check).filter(|_| !self.setup.reader.is_stalled());
+        self.turn(context, |this| this.deeds.extend(check.map(|check| Deed::then(move || drop(check)))));
     }
 }
 

@@ -1,6 +1,7 @@
 //! The actor that owns the engine. For each message it calls the engine, and hands the batch to the journal.
 
 mod commands;
+mod disk;
 mod guests;
 mod messages;
 mod revocations;
@@ -11,6 +12,7 @@ use std::sync::{Arc, mpsc};
 use actix::{Actor, Addr, AsyncContext, Context, SpawnHandle};
 use tokio::sync::{Notify, oneshot, watch};
 
+pub use self::disk::DiskWatch;
 use self::guests::Guests;
 pub use self::guests::Welcome;
 pub use self::messages::*;
@@ -45,6 +47,7 @@ pub struct Setup {
     pub provokable: bool,
     pub reader: Reader,
     pub revocations: watch::Sender<Arc<Revocations>>,
+    pub disk: DiskWatch,
     pub janitor: Arc<Notify>,
     pub competitor: Addr<Competitor>,
     pub switchboard: Option<Addr<Switchboard>>,
@@ -118,6 +121,7 @@ impl Evaluator {
         let now = self.now();
         self.node.set_time(now);
         self.node.handle_journal_size(self.setup.reader.journal_bytes());
+        self.look_at_disk(now.steady);
         input(self);
         let batch = self.node.poll();
         for effect in batch.effects {
@@ -207,11 +211,12 @@ impl Evaluator {
     /// A timer that is already set for an earlier time is left, since a turn with nothing to do is cheap.
     fn set_timer(&mut self, context: &mut Context<Self>, now: SteadyTime) {
         let awaited = self.awaited.iter().filter_map(|(awaited, _)| awaited.wake(now));
-        let wake = [self.node.wake(), self.save_at, self.idle_at, self.syncs.wake(now)]
-            .into_iter()
-            .flatten()
-            .chain(awaited)
-            .min();
+        let wake =
+            [self.node.wake(), self.save_at, self.idle_at, self.syncs.wake(now), self.setup.disk.wake()]
+                .into_iter()
+                .flatten()
+                .chain(awaited)
+                .min();
         let Some(wake) = wake.filter(|wake| self.timer.is_none_or(|(set, _)| *wake < set)) else { return };
         // tokio's timers stand still while the machine is suspended, so a long one is set in parts.
         let wake = wake.min(now + Period::minutes(1));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::RunSight;
 use crate::admin::views::State;
+use crate::engine::recovery::Hindrance;
 use crate::engine::supervision::policy;
 use crate::engine::tasking::{ABANDONED, Hold, Holds, Verdict};
 use crate::model::definition::When;
@@ -122,6 +123,7 @@ impl<'a> Reasons<'a> {
                     _ => format!("waits for a free slot on {}", self.run.node_of(index)),
                 })
             }),
+            State::Running if self.is_in_doubt(index) => self.hold(Hold::Node(Hindrance::SetBack), index),
             State::Running => status
                 .filter(|status| status.phase == Phase::Rebooting)
                 .map(|_| "waits for the machine to reboot".to_owned()),
@@ -139,6 +141,12 @@ impl<'a> Reasons<'a> {
             (Some(reason), Some(silence)) => Some(format!("{reason} ({silence})")),
             (reason, silence) => reason.or(silence),
         }
+    }
+
+    fn is_in_doubt(&self, index: usize) -> bool {
+        let known = self.run.sight.known;
+        known.hindrance(Some(self.run.run.id)) == Some(Hindrance::SetBack)
+            && self.run.live.owner(index).key == Some(known.me.key)
     }
 
     /// A step with `when`, such as an undo, that has not seen the latest attempt of a step that it names.
@@ -190,6 +198,13 @@ impl<'a> Reasons<'a> {
     fn hold(&self, hold: Hold, index: usize) -> Option<String> {
         let known = self.run.sight.known;
         Some(match hold {
+            Hold::Node(Hindrance::DiskFull) => "held, because this node's disk is full".to_owned(),
+            Hold::Node(Hindrance::SetBack) => format!(
+                "held, because this node's data was restored and it may have been done since; \
+                 `outstation resume {:.8}` goes on regardless",
+                self.run.run.id
+            ),
+            Hold::Node(Hindrance::Twin) => "held, because another copy of this node is running".to_owned(),
             Hold::Cancelling => "the run is being cancelled".to_owned(),
             Hold::Paused => "the run is paused".to_owned(),
             Hold::Aborted(reason) => format!("the rollout stopped because {reason}"),

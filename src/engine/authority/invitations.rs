@@ -40,6 +40,10 @@ impl Invitations {
         self.0.insert(secret, Invitation { seat, expires, redeemed_by: None });
     }
 
+    pub(in crate::engine) fn expire_all(&mut self) {
+        self.0.values_mut().for_each(|invitation| invitation.expires = Now::default());
+    }
+
     pub(in crate::engine) fn note_redeemed(&mut self, secret: &Hash, key: PublicKey) {
         if let Some(invitation) = self.0.get_mut(secret) {
             invitation.redeemed_by = Some(key);

@@ -54,6 +54,7 @@ impl Node {
         }
         (self.known.now, self.known.artifacts) = (old.known.now, old.known.artifacts);
         (self.peers, self.supervision, self.batch) = (old.peers, old.supervision, old.batch);
+        self.known.recovery = old.known.recovery;
         std::mem::swap(&mut self.site.claims, &mut old.site.claims);
         std::mem::swap(&mut self.site.serving, &mut old.site.serving);
         (self.known.artifacts.review, self.unsaved) = (true, true);

@@ -33,6 +33,13 @@ struct Judge<'a> {
 }
 
 impl Judge<'_> {
+    /// A restored hub gets its orders back from the sites, but not the plans behind them. The sites must still finish.
+    fn may_have_lost_its_plan(&self, order: &Envelope) -> bool {
+        let (known, retention) = (&self.node.known, self.node.settings.retention.as_ref());
+        let set_back = known.recovery.set_back_at().zip(retention);
+        set_back.is_some_and(|(at, retention)| order.at <= at && known.now.wall < at + retention.keep_for)
+    }
+
     fn worth(&self, at: &Location, envelope: &Envelope) -> Worth {
         let (known, runs) = (&self.node.known, &self.node.runs);
         let Some(record) = Record::open(envelope) else { return Worth::Live };
@@ -63,6 +70,7 @@ impl Judge<'_> {
             (Record::SecretKey(it), Audience::Orders(site)) => {
                 (known.secrets.holds(site, &it.name, &it.edition), 0)
             }
+            (Record::Twins(it), _) => (known.recovery.holds_twins(&known.me.key, it), 0),
             (Record::Presence(it), _) => {
                 (known.members.get(&known.me.key).is_some_and(|me| me.presence == *it), 0)
             }
@@ -79,7 +87,10 @@ impl Judge<'_> {
                 let size = run.map_or(0, |run| runs.size(run));
                 (run.is_none_or(|run| !self.retired.contains(&run)), BLOB_WEIGHT + i64::from(size))
             }
-            (Record::Order(order), _) => (held(Tier::Origin), BLOB_WEIGHT + i64::from(order.assignments)),
+            (Record::Order(order), _) => (
+                held(Tier::Origin) || self.may_have_lost_its_plan(envelope),
+                BLOB_WEIGHT + i64::from(order.assignments),
+            ),
             _ => (held(Tier::Orders), 0),
         };
         if live { Worth::Live } else { Worth::Dead(1 + weight) }

@@ -85,6 +85,7 @@ impl Sieve {
             }
             Note::GroupLog(number, _) => *number > self.replaced_log,
             Note::Memo(key, memo) => memo.is_none() || self.memos.get(key) == memo.as_ref(),
+            Note::Provenance(_) => true,
             Note::Word { key, word } => self.words.get(key) == Some(word),
             Note::Invited { .. } | Note::Redeemed { .. } | Note::ClockTrusted | Note::Member(_) => true,
         }

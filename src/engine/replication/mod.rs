@@ -8,6 +8,7 @@ mod freshness;
 mod held;
 mod packing;
 mod peers;
+mod refill;
 mod standby;
 mod streams;
 mod syncing;

@@ -147,6 +147,7 @@ impl Node {
         } else {
             self.begin_round(id, 0);
         }
+        self.begin_refill(id);
         self.peers.stir(id);
     }
 
@@ -287,6 +288,7 @@ impl Node {
             Frame::Offer(item) => self.handle_offer(id, item),
             Frame::Reaches(reaches) => self.handle_reaches(id, reaches),
             Frame::Rest if accepted => self.rest(id),
+            Frame::Unsure => peer.syncing.is_unsure = true,
             Frame::Rouse => peer.syncing.roused = true,
             Frame::Sync(ticket) => peer.handle_their_sync(ticket, &self.known.streams),
             Frame::Synced(ticket) => peer.syncing.handle_answer(ticket),
@@ -407,7 +409,7 @@ impl Node {
         }
     }
 
-    fn close(&mut self, id: PeerId, reason: String) {
+    pub(super) fn close(&mut self, id: PeerId, reason: String) {
         self.handle_disconnected(id);
         self.tell(id, PeerEffect::Close(reason));
     }

@@ -21,6 +21,8 @@ pub struct Syncing {
     theirs: Option<u64>,
     /// It has asked for a round, and its `Sync` is to follow.
     pub roused: bool,
+    /// It has said that its folder was set back.
+    pub is_unsure: bool,
     said_rouse: bool,
     ours: BTreeMap<u64, Stage>,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::engine::Node;
 use crate::engine::authority::Member;
+use crate::engine::recovery::Hindrance;
 use crate::engine::scaleset::records::Duties;
 use crate::engine::secrets::Opened;
 use crate::model::definition::{Definition, Selector};
@@ -37,8 +38,10 @@ pub struct Standing {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Charter {
     pub group: Option<GroupId>,
-    /// This node is its founder, and is sure that the group has never begun.
+    /// This node is its founder, and is sure that no other node has the group's log.
     pub may_found: bool,
+    /// This node's folder has been set back, so a group that it founds may have given out fences before.
+    pub may_have_begun: bool,
     /// This node too.
     pub mates: BTreeMap<Name, Mate>,
     /// The nodes of this site that must leave its group.
@@ -67,6 +70,9 @@ impl Node {
         let revoked = known.members.ever().filter(|it| it.revoked && it.grant.seat.site == me.seat.site);
         charter.revoked = revoked.map(|member| member.grant.key).collect();
         (charter.group, charter.may_found) = (self.site.group(&me.seat.site), self.may_found());
+        // Two copies must not both vote, or both hold a lease.
+        charter.group.take_if(|_| known.hindrance(None) == Some(Hindrance::Twin));
+        charter.may_have_begun = self.may_have_begun();
         charter.sets = self.set_duties();
         charter.secrets = known.secrets.opened.clone();
         for namespace in [Namespace::Service, Namespace::Client] {

@@ -177,6 +177,8 @@ impl Node {
             self.known.members.iter().map(|member| &member.grant).filter(|it| it.seat.role != Role::Relay);
         let founders: BTreeMap<Name, PublicKey> = grants
             .filter(|it| self.site.group(&it.seat.site).is_none())
+            // A restored hub may yet get back the founding that it wrote.
+            .filter(|it| self.known.streams.all_cleared(Audience::Orders(it.seat.site.clone())))
             .map(|it| (it.seat.site.clone(), it.key))
             .collect();
         for (site, founder) in founders {
@@ -197,10 +199,18 @@ impl Node {
             return false;
         };
         let voters = self.site.bulletins.get(&(site.clone(), Topic::Voters));
+        let has_begun = voters.is_some_and(|bulletin| bulletin.version.0 >= Fence::new(group.epoch, 0));
+        let is_alone = self.may_have_begun() && known.site_mates(site).count() == 1;
         group.founder == known.me.key
             && known.streams.is_cleared(location)
             && known.streams.is_sound(&known.own_reports())
-            && voters.is_none_or(|bulletin| bulletin.version.0 < Fence::new(group.epoch, 0))
+            && !known.recovery.is_unsure()
+            && (is_alone || !has_begun)
+    }
+
+    /// If it has, and its only member has lost its log, then that founds it again with fences above all earlier ones.
+    fn may_have_begun(&self) -> bool {
+        self.known.recovery.set_back_at().is_some()
     }
 
     /// Makes this node the founder of the site's next group. The caller has seen that the last has no majority.

@@ -93,17 +93,22 @@ impl Node {
         for result in ended {
             self.handle_result(result);
         }
-        for job in running {
-            // Only a journal that was set back has no record of a job. Its assignment waits until it is dead.
+        self.stop_unrecorded_jobs();
+        if !same {
+            self.note(Note::Runner(runner));
+        }
+        self.runs.reconsider_all();
+    }
+
+    /// Only a journal that was set back has no record of a job. Its assignment waits until it is dead.
+    pub(super) fn stop_unrecorded_jobs(&mut self) {
+        for job in self.supervision.job_ids().filter(|_| !self.known.recovery.is_unsure()).collect::<Vec<_>>()
+        {
             if self.running_index(job).is_none() && self.runs.get(job.run).is_none_or(|run| run.live.is_ok())
             {
                 self.stop(job);
             }
         }
-        if !same {
-            self.note(Note::Runner(runner));
-        }
-        self.runs.reconsider_all();
     }
 
     pub fn handle_detached(&mut self) {
@@ -137,6 +142,7 @@ impl Node {
         match self.running_index(job) {
             Some(index) => self.record_result(index, result),
             None if is_void => {}
+            None if self.known.recovery.is_unsure() => return self.known.recovery.keep_result(result),
             // This version cannot evaluate the run. The runner keeps the result for one that can.
             None if self
                 .runs
@@ -186,6 +192,11 @@ impl Node {
     /// Settles what is recorded as running and is not with the runner. If no job can have been lost, the agent
     /// must have stopped between the intent and the launch, so the same job is launched now.
     pub(super) fn account_for_jobs(&mut self, run: RunId, none_lost: bool) {
+        let cancelled = self.live(run).is_some_and(|(live, _)| live.is_cancelled_here());
+        if self.known.doubts(run) && !cancelled {
+            return;
+        }
+        let none_lost = none_lost && !self.known.recovery.is_unsure();
         let knows_its_past = self.known.streams.is_sound(&self.known.own_reports());
         for index in self.under_way(run) {
             let (status, Some((job, (live, facts)))) =

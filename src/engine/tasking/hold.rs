@@ -8,6 +8,7 @@ use super::facts::{Controls, Facts};
 use super::live::Live;
 use super::runs::Runs;
 use crate::engine::Known;
+use crate::engine::recovery::Hindrance;
 use crate::model::artifact::Label;
 use crate::model::calendar::{TIMEZONE_PROPERTY, time_zone};
 use crate::model::definition::{Overlap, When, Window};
@@ -20,6 +21,8 @@ use crate::model::time::WallTime;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Hold {
+    /// The whole node is held.
+    Node(Hindrance),
     Cancelling,
     Paused,
     Aborted(String),
@@ -66,7 +69,9 @@ impl<'a> Holds<'a> {
 
     pub fn of(&mut self, index: usize) -> Option<Hold> {
         let scope = self.live.owner(index).scope.as_ref().unwrap_or(&Scope::Fleet);
-        self.by_request(index, scope)
+        let own = self.live.owner(index).key == Some(self.known.me.key);
+        (self.known.hindrance(Some(self.run)).filter(|_| own).map(Hold::Node))
+            .or_else(|| self.by_request(index, scope))
             .or_else(|| self.by_switch(index, scope))
             .or_else(|| self.by_overlap(index))
             .or_else(|| self.by_window(index))

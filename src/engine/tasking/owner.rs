@@ -170,6 +170,9 @@ impl Node {
 
     fn run_timers(&mut self, id: RunId) {
         let now = self.known.now;
+        if self.known.doubts(id) {
+            return;
+        }
         if let Some(live) = self.live_mut(id) {
             live.agenda.release_if_due(now);
         }
@@ -209,6 +212,16 @@ impl Node {
         let question = Some(Question::new(approval.message, approval.approve_label, approval.reject_label));
         let detail = Detail { question, ..Detail::default() }.boxed();
         self.report(id, index, Status { phase: Phase::Asking, detail, ..self.status(id, index) });
+    }
+}
+
+impl Live {
+    pub(in crate::engine) fn has_open_work_here(&self) -> bool {
+        self.agenda.owner.is_some() && self.agenda.open > 0
+    }
+
+    pub(in crate::engine) fn is_cancelled_here(&self) -> bool {
+        self.agenda.controls.cancelled
     }
 }
 

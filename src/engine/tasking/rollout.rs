@@ -213,7 +213,9 @@ impl Node {
             .filter(|_| live.tally.open > 0 && live.controls == Default::default())?;
         // A restored author that has not fetched its own requests yet would release what it had aborted.
         let origin = facts.origin.as_ref()?;
-        if !self.known.streams.is_sound(&StreamId { audience: origin.home.clone(), author: origin.author }) {
+        if !self.known.streams.is_sound(&StreamId { audience: origin.home.clone(), author: origin.author })
+            || self.known.recovery.is_uninformed(id)
+        {
             return None;
         }
         match (live.verdict(rollout), live.next_wave()) {

@@ -169,12 +169,12 @@ impl Node {
         }
         let watched = now.steady.since(*self.schedules.watching_since.get_or_insert(now.steady));
         let mut duties = self.schedules.duties.take().unwrap_or_else(|| self.list_duties());
-        let wrong = self.known.clock.is_wrong(now);
-        for duty in duties.iter_mut().filter(|_| !wrong) {
+        let held = self.known.clock.is_wrong(now) || self.known.hindrance(None).is_some();
+        for duty in duties.iter_mut().filter(|_| !held) {
             self.attend_duty(duty, watched);
         }
         let wakes = duties.iter().filter_map(|duty| {
-            if wrong { Some(now.steady + WALL_CLOCK_GLANCE) } else { Some(wake_for(duty.next?, now)) }
+            if held { Some(now.steady + WALL_CLOCK_GLANCE) } else { Some(wake_for(duty.next?, now)) }
         });
         self.schedules.wake = wakes.min();
         self.schedules.duties = Some(duties);

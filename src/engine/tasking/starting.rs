@@ -62,7 +62,7 @@ impl Node {
         let ((live, facts), at, now) = (self.live(id)?, index as usize, self.known.now);
         let root = live.plan.assignments[at].root;
         let unstarted = !live.roots[root as usize].started;
-        let deadline = start_deadline(live, facts, at).filter(|_| unstarted);
+        let deadline = start_deadline(live, facts, at).filter(|_| unstarted && !self.known.doubts(id));
         let hold = Holds::new(id, live, facts, &self.known, &self.runs).of(at);
         match hold {
             _ if deadline.is_some_and(|deadline| deadline <= now.steady) => {

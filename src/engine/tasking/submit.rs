@@ -214,6 +214,7 @@ impl Node {
         nonce: Nonce,
     ) -> Result<RunId, Refusal> {
         self.check_quota()?;
+        self.check_disk()?;
         let site =
             |owner: &Name| self.known.members.named(owner.as_str()).map(|member| &member.grant.seat.site);
         let sites: BTreeSet<Option<&Name>> = plan.working_owners().map(site).collect();
@@ -233,6 +234,7 @@ impl Node {
         }
         self.write(home, Record::Submitted(Submitted { nonce, plan }));
         let id = RunId::derive(&self.known.me.key, &nonce);
+        self.known.recovery.note_submitted(id);
         self.runs.refresh(id, &self.known);
         self.announce(id, Happening::Submitted);
         Ok(id)

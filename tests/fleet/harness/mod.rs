@@ -113,6 +113,20 @@ impl Sandbox {
         );
     }
 
+    /// As a person would, with `cp -a`, in place of what was there.
+    pub fn copy(&self, from: impl AsRef<Path>, to: &str) {
+        let _ = fs::remove_dir_all(self.path(to));
+        let copied =
+            Command::new("cp").arg("-a").arg(from.as_ref()).arg(to).current_dir(self.root()).status();
+        assert!(copied.unwrap().success());
+    }
+
+    /// Every file under a folder, with its bytes.
+    pub fn contents(&self, folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
+        let entries = walkdir::WalkDir::new(self.path(folder)).sort_by_file_name().into_iter().flatten();
+        entries.map(|entry| (entry.path().to_owned(), fs::read(entry.path()).unwrap_or_default())).collect()
+    }
+
     pub fn lines(&self, name: &str) -> Vec<String> {
         self.read(name).lines().map(str::to_owned).collect()
     }

@@ -128,6 +128,17 @@ impl Node {
         self.sandbox.write(&format!("{}.clock", self.name), by.as_millis().to_string());
     }
 
+    /// Gives it a disk whose faults `set_disk` sets.
+    pub fn with_disk(self) -> Self {
+        let file = self.sandbox.path(&format!("{}.disk", self.name));
+        self.with_env("OUTSTATION_TEST_DISK_FILE", file.display())
+    }
+
+    /// `full`, `quota`, `fsync`, or nothing.
+    pub fn set_disk(&self, fault: &str) {
+        self.sandbox.write(&format!("{}.disk", self.name), fault);
+    }
+
     pub fn started(mut self) -> Self {
         self.start();
         self
@@ -269,6 +280,12 @@ impl Node {
     pub fn await_state(&self, run: &str, which: &str, state: &str) -> String {
         becomes(|| self.assignment(run, which)["state"].take(), state);
         text(&self.assignment(run, which)["id"])
+    }
+
+    #[track_caller]
+    pub fn await_alarms(&self, kinds: &[&str]) {
+        let kind = |alarm: &String| alarm.split(':').next().unwrap().to_owned();
+        becomes(|| self.alarms().iter().map(kind).collect::<Vec<_>>(), kinds);
     }
 
     /// Each as `KIND: MESSAGE`.
