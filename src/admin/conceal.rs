@@ -38,6 +38,7 @@ pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
         }
         Reply::Secrets(secrets) => secrets.retain_mut(|it| {
             it.sealed_to.retain(|node| veil.shows_node(node));
+            it.exposed_to.retain(|node| veil.shows_node(node));
             it.set_by.take_if(|node| !veil.shows_node(node));
             veil.shows_site(&it.site)
         }),

@@ -17,6 +17,7 @@ use crate::engine::authority::Vacancy;
 use crate::manifest;
 use crate::model::grant::{Role, Seat};
 use crate::model::name::Name;
+use crate::model::secret::set_command;
 use crate::model::time::Period;
 
 #[derive(Args)]
@@ -122,11 +123,17 @@ impl Revoke {
             super::users::report_revoked(session, &self.name);
             return Ok(());
         };
-        session.report(&json!({"revoked": name, "site": site, "role": role}), |_| {
+        let secrets = super::secrets::exposed_to(session, &name)?;
+        session.report(&json!({"revoked": name, "site": site, "role": role, "secrets": secrets}), |_| {
             say(format!(
                 "{name}, the {role} at site {site}, is revoked. Each node shuts it out as it hears of this."
             ));
-            say("If it was stolen, change the secrets that it held.");
+            if !secrets.is_empty() {
+                say("It had these secrets. Change each where it is used, and then set the new value:");
+            }
+            for (secret, sites) in &secrets {
+                say(format!("  {}", set_command(secret, sites)));
+            }
         });
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! `secret set`, `list` and `delete`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{IsTerminal, Read};
 
 use anyhow::Context;
@@ -69,6 +70,15 @@ pub fn check_lent(name: &Name) -> Outcome {
     Err(Failure::Usage(refusal.hint(format!("set it first, as with `export {variable}=\"$(cat FILE)\"`"))))
 }
 
+/// The secrets whose values this revoked node had, each with the sites at which one still holds.
+pub fn exposed_to(session: &mut Session, node: &Name) -> Outcome<BTreeMap<Name, BTreeSet<Name>>> {
+    let mut exposed: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for secret in session.ask(messages::Secrets {})?.into_iter().filter(|it| it.exposed_to.contains(node)) {
+        exposed.entry(secret.name).or_default().insert(secret.site);
+    }
+    Ok(exposed)
+}
+
 impl Secret {
     pub fn execute(self, session: &mut Session) -> Outcome {
         match self {
@@ -89,8 +99,20 @@ impl Secret {
                 let secrets = session.ask(messages::Secrets {})?;
                 session.report(&secrets, |secrets| {
                     let rows = secrets.iter().map(|it| {
-                        let (name, site) = (it.name.to_string(), it.site.to_string());
-                        [name, site, ago(Some(it.set_at)), or_dash(it.set_by.as_ref()), list(&it.sealed_to)]
+                        let site = it
+                            .only_for
+                            .map_or(it.site.to_string(), |role| format!("{} ({role}s only)", it.site));
+                        let mut holders = list(&it.sealed_to);
+                        if !it.exposed_to.is_empty() {
+                            holders += &format!("; known to the revoked {}", list(&it.exposed_to));
+                        }
+                        [
+                            it.name.to_string(),
+                            site,
+                            ago(Some(it.set_at)),
+                            or_dash(it.set_by.as_ref()),
+                            holders,
+                        ]
                     });
                     table(["NAME", "SITE", "SET", "BY", "SEALED TO"], rows);
                 });

@@ -23,6 +23,7 @@ pub enum AlarmKind {
     Damage,
     Disk,
     DuplicateName,
+    Exposed,
     Fork,
     Overruled,
     Quorum,
@@ -74,6 +75,7 @@ impl Node {
             format!("concurrent edits of the {what} `{}` conflict{place}, and one of them holds; {mend} it again to settle it", subject.name)
         }));
         raise(AlarmKind::Conflict, &mut known.secret_conflicts());
+        raise(AlarmKind::Exposed, &mut known.exposed_secrets());
         raise(AlarmKind::DuplicateName, &mut known.members.shadowed().map(|member| {
             let seat = &member.grant.seat;
             format!("two nodes were granted the name `{}`, and the one at site {} gets no work; join it again under another name", seat.name, seat.site)

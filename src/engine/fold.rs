@@ -119,6 +119,7 @@ impl Node {
                 self.pruning.note_progress(&stream);
                 self.runs.note_cleared();
                 self.refolding.revoked_news |= self.known.members.is_revoked(&stream.author);
+                self.known.secrets.note_cleared(&stream);
                 self.site.charter_due |= self.site.log().is_empty() && !self.known.me.seat.is_hub();
                 self.site.charter_due |=
                     self.known.sets.orders_for(&self.known.me.seat.site).next().is_some();
@@ -236,6 +237,7 @@ impl Node {
                 self.fold_revocation(*revocation, at);
             }
             (Record::Possession(proofs), Some(_), Audience::Orders(_)) => self.fold_possession(&proofs, at),
+            (Record::Exposed(exposure), Some(Scope::Fleet), Audience::Hubs) => self.fold_exposure(exposure),
             (Record::Receipt(holdings), Some(Scope::Fleet), Audience::Orders(site)) => {
                 self.fold_receipt(site, holdings);
             }

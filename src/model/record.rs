@@ -11,7 +11,7 @@ use super::id::{Hash, Proof};
 use super::recovery::{RollCall, Twins};
 use super::revocation::Revocation;
 use super::scaleset::RemoteOrder;
-use super::secret::{Secret, SecretKey};
+use super::secret::{Exposure, Secret, SecretKey};
 use super::site::{Bulletin, Founding};
 use super::stream::{Envelope, Position};
 use super::time::WallTime;
@@ -72,6 +72,7 @@ records! {
     51 Act(Box<Act>) critical: false,
     55 Secret(Box<Secret>) critical: true,
     56 SecretKey(Box<SecretKey>) critical: true,
+    57 Exposed(Exposure) critical: false,
     65 RollCall(RollCall) critical: false,
     66 Twins(Twins) critical: false,
 }

@@ -18,6 +18,12 @@ pub fn variable(name: &Name) -> String {
     format!("{VARIABLE_PREFIX}{}", env_word(name.as_str()))
 }
 
+/// For people to paste into a shell.
+pub fn set_command<'a>(name: &'a Name, sites: impl IntoIterator<Item = &'a Name>) -> String {
+    let words = ["outstation", "secret", "set", name.as_str(), "--site"];
+    shell_words::join(words.into_iter().chain(sites.into_iter().map(Name::as_str)))
+}
+
 /// A value in clear. It has no `Display` and a blank `Debug`, so no log or error can hold it by mistake.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
@@ -80,10 +86,12 @@ pub struct Edition {
     pub lock: [u8; 32],
 }
 
+/// The same for each secret that one node has given one value. Without that node's key it tells nothing more.
+pub type ValueTag = [u8; 16];
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SealedValue {
-    /// The same for each secret that its author has given this value. Without the author's key it tells nothing more.
-    pub tag: [u8; 16],
+    pub tag: ValueTag,
     pub sealed: Sealed,
 }
 
@@ -102,4 +110,11 @@ pub struct SecretKey {
     pub edition: Edition,
     pub holder: PublicKey,
     pub sealed: Sealed,
+}
+
+/// A node that has been revoked had this value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Exposure {
+    pub tag: ValueTag,
+    pub holder: PublicKey,
 }

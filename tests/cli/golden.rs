@@ -23,7 +23,7 @@ use outstation::model::record::{Opening, Payload, Presence, Record};
 use outstation::model::recovery::{Provenance, RollCall, Twins};
 use outstation::model::revocation::{Kept, Revocation, Tag};
 use outstation::model::scaleset::{RemoteOrder, SetOrder};
-use outstation::model::secret::{Edition, Sealed, SealedValue, Secret, SecretKey};
+use outstation::model::secret::{Edition, Exposure, Sealed, SealedValue, Secret, SecretKey};
 use outstation::model::site::*;
 use outstation::model::stream::{Audience, Position, Span, StreamId};
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
@@ -192,6 +192,7 @@ fn records() -> Vec<Record> {
             value: Some(SealedValue { tag: [5; 16], sealed: sealed.clone() }),
         })),
         Record::SecretKey(Box::new(SecretKey { name: name(), edition, holder: KEY, sealed })),
+        Record::Exposed(Exposure { tag: [5; 16], holder: KEY }),
     ]
 }
 

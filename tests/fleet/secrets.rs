@@ -211,6 +211,9 @@ fn an_edges_value_holds_for_edges_alone_and_a_deleted_one_holds_work() {
     set(&edge, "head-office", "local");
     edge.sync();
     assert_eq!([value_at(&hub, &sandbox), value_at(&edge, &sandbox)], ["central", "local"]);
+    assert_eq!(hub.column("secret list", "only_for"), ["edge", "hub"]);
+    edge.ok("secret delete till-pw");
+    assert_eq!(edge.json("secret list"), json!([]));
     assert_holds(set(&hub, "head-office", "central"), "updated");
     edge.sync();
     assert_eq!(value_at(&edge, &sandbox), "central");
@@ -298,4 +301,67 @@ fn only_an_admin_of_its_site_sets_it_and_the_audit_has_all_but_the_value() {
     assert_eq!(operator.column("secret list", "site"), ["depot"]);
     assert_eq!(hub.column("audit --user ada", "subject"), ["till-pw at shop"; 2]);
     assert_nowhere(&sandbox, VALUE);
+}
+
+#[test]
+fn a_revoked_node_gets_no_new_value_and_those_that_it_had_are_named_until_they_are_changed() {
+    let sandbox = Sandbox::new();
+    let (mut hub, stolen) = sandbox.pair();
+    hub.apply(&task());
+    set(&hub, "edge depot", VALUE);
+    set(&hub, "elsewhere", "another");
+    stolen.sync();
+    stolen.link().cut();
+    assert_holds(hub.ok("revoke edge"), "outstation secret set till-pw --site depot edge");
+    let exposed =
+        |hub: &Node| hub.alarms().into_iter().filter(|it| it.starts_with("exposed")).collect::<String>();
+    assert_holds(exposed(&hub), "known to the revoked edge");
+
+    // The value at the depot is still the one that the thief has.
+    set(&hub, "edge", "new");
+    assert_eq!(hub.json("secret list")[1]["sealed_to"], json!(["hub"]));
+    hub.stop();
+    hub.start();
+    assert_holds(exposed(&hub), "--site depot`");
+    set(&hub, "depot", "new");
+    assert_eq!(exposed(&hub), "");
+}
+
+#[test]
+fn a_box_that_replaces_a_dead_one_gets_even_what_that_had_set() {
+    let sandbox = Sandbox::new();
+    let (hub, dead) = sandbox.pair();
+    hub.apply(&task());
+    set(&dead, "edge", VALUE);
+    dead.sync();
+    drop(dead);
+    let heir = hub.enrol_behind("heir", "--site edge --replaces edge", &hub);
+    heir.sync();
+    assert_eq!(value_at(&heir, &sandbox), VALUE);
+    assert_eq!(hub.json("secret list")[0]["sealed_to"], json!(["heir", "hub"]));
+    assert!(!hub.alarms().concat().contains("exposed"));
+    assert_eq!(hub.json("revoke edge")["secrets"], json!({"till-pw": ["edge"]}));
+}
+
+#[test]
+fn two_edges_that_set_it_apart_agree_on_one_value_and_say_so() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.hub();
+    hub.apply(&task());
+    let edges = ["one", "two"].map(|name| {
+        let node = sandbox.folder(name);
+        node.ok(&format!("join {}", hub.ok(&format!("invite {name} --site shop"))));
+        node.started()
+    });
+    edges.iter().for_each(Node::sync);
+    hub.stop();
+    edges.iter().for_each(|edge| drop(set(edge, "shop", &edge.name)));
+    hub.start();
+    for _ in 0..2 {
+        edges.iter().for_each(Node::sync);
+    }
+    assert_eq!(value_at(&edges[0], &sandbox), value_at(&edges[1], &sandbox));
+    assert_holds(hub.alarms().concat(), "two nodes changed the secret `till-pw` of site shop");
+    set(&hub, "shop", VALUE);
+    assert!(!hub.alarms().concat().contains("till-pw"));
 }

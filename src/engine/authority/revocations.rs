@@ -77,7 +77,7 @@ impl Revocations {
         self.against(author).flat_map(|revocation| revocation.kept.keys().copied())
     }
 
-    pub(super) fn is_merely_dead(&self, author: &Grant) -> bool {
+    pub(in crate::engine) fn is_merely_dead(&self, author: &Grant) -> bool {
         !self.disowns(author) && self.against(author).all(|revocation| revocation.dead)
     }
 

@@ -200,6 +200,7 @@ impl Node {
         self.refolding.due |=
             known.streams.iter().any(|(id, stream)| concerns(id) && known.has_void(id, stream));
         self.note_members_changed(true);
+        self.known.secrets.review_all();
         self.refolding.revoked_news = true;
     }
 

@@ -64,6 +64,7 @@ impl Judge<'_> {
             (Record::SetOrder(it), Audience::Orders(site)) => {
                 (known.sets.awaits(site, known.me.key, it.serial), 0)
             }
+            (Record::Exposed(_), _) => (true, 0),
             (Record::Secret(it), Audience::Orders(site)) => {
                 (known.secrets.holds(site, &it.name, &it.edition), BLOB_WEIGHT)
             }

@@ -2,6 +2,7 @@
 //!
 //! A site's secret is sealed to its edges, and to every hub, so that any hub can seal it to a node that joins.
 
+mod exposure;
 mod history;
 mod seal;
 mod views;
@@ -21,19 +22,23 @@ use crate::model::job::JobSecret;
 use crate::model::limits::SECRETS_PER_SITE;
 use crate::model::name::Name;
 use crate::model::record::Record;
-use crate::model::secret::{Edition, Plain, SealedValue, Secret, SecretKey, variable};
-use crate::model::stream::Audience;
+use crate::model::secret::{Edition, Exposure, Plain, SealedValue, Secret, SecretKey, variable};
+use crate::model::stream::{Audience, StreamId};
 use crate::model::time::WallTime;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Secrets {
     /// By site, and then by name.
     sites: BTreeMap<Name, BTreeMap<Name, History>>,
+    exposed: BTreeSet<Exposure>,
     #[serde(skip)]
     pub opened: Opened,
-    /// The sites at which a node may lack a key.
+    /// The sites at which a node may lack a key, or a revoked one may have one.
     #[serde(skip)]
     due: BTreeSet<Name>,
+    /// Those that are due again once more of their orders is cleared.
+    #[serde(skip)]
+    deferred: BTreeSet<Name>,
     #[serde(skip)]
     pub(super) unsaved: bool,
 }
@@ -70,13 +75,23 @@ impl Secrets {
         self.history(site, name).is_some_and(|history| history.holds(edition))
     }
 
+    pub(in crate::engine) fn review_all(&mut self) {
+        self.due = self.sites.keys().cloned().collect();
+    }
+
+    pub(super) fn note_cleared(&mut self, stream: &StreamId) {
+        if let Audience::Orders(site) = &stream.audience {
+            self.due.extend(self.deferred.take(site));
+        }
+    }
+
     pub(super) fn note_new_member(&mut self, grant: &Grant) {
         let concerned = self.sites.keys().filter(|site| grant.seat.is_hub() || **site == grant.seat.site);
         self.due.extend(concerned.cloned());
     }
 }
 
-/// The members that get keys.
+/// The members that get keys, which a revoked one never is.
 struct Holders<'a> {
     hubs: Vec<&'a Grant>,
     edges: BTreeMap<&'a Name, Vec<&'a Grant>>,
@@ -136,27 +151,28 @@ impl Node {
         };
         let secrets = &mut self.known.secrets;
         let history = secrets.sites.entry(site.clone()).or_default().entry(name.clone()).or_default();
-        let mut bears_on_this_node = true;
+        let (mut bears_on_this_node, mut exposes) = (true, false);
         match record {
             Record::Secret(secret) => history.fold_secret(*secret, author, scope, at),
             Record::SecretKey(key) => {
                 bears_on_this_node = key.holder == self.known.me.key;
+                exposes = self.known.members.is_revoked(&key.holder);
                 history.fold_key(*key, author, scope);
             }
             _ => {}
         }
         secrets.unsaved = true;
-        secrets.due.extend(bears_on_this_node.then(|| site.clone()));
+        secrets.due.extend((bears_on_this_node || exposes).then(|| site.clone()));
         if bears_on_this_node && *site == self.known.me.seat.site {
             self.open_secret(name);
         }
     }
 
-    /// After the state has been restored, which has nothing in clear.
+    /// After the state has been restored, which has nothing in clear, or folded afresh.
     pub(super) fn open_secrets(&mut self) {
         let secrets = &mut self.known.secrets;
         secrets.opened.by_variable.clone_from(&self.settings.secrets);
-        secrets.due = secrets.sites.keys().cloned().collect();
+        secrets.review_all();
         let names = secrets.sites.get(&self.known.me.seat.site).into_iter().flat_map(BTreeMap::keys);
         for name in names.cloned().collect::<Vec<_>>() {
             self.open_secret(name);
@@ -198,22 +214,30 @@ impl Node {
             return;
         }
         let due = std::mem::take(&mut self.known.secrets.due);
-        let (me, holders, mut records) = (&self.known.me, Holders::new(&self.known), Vec::new());
+        let (me, holders) = (&self.known.me, Holders::new(&self.known));
+        let (mut records, mut deferred) = (Vec::new(), Vec::new());
         for (site, histories) in due.iter().filter_map(|site| self.known.secrets.sites.get_key_value(site)) {
             for (name, history) in histories {
                 for (edition, setting, _) in history.in_force(site) {
                     let lacks = |holder: &&Grant| !history.is_sealed_to(edition, &holder.key);
                     let mut lacking = holders.of(site).filter(lacks).peekable();
-                    if (me.seat.is_hub() || setting.author == me.key)
-                        && lacking.peek().is_some()
-                        && let Some(unlocked) = self.unlock(site, name, edition)
-                    {
+                    if !(me.seat.is_hub() || setting.author == me.key) || lacking.peek().is_none() {
+                        continue;
+                    }
+                    // Its author may have left a node out for a revocation that is still on its way here.
+                    let source =
+                        StreamId { audience: Audience::Orders(site.clone()), author: setting.author };
+                    if !self.known.streams.is_sound(&source) {
+                        deferred.push(site.clone());
+                    } else if let Some(unlocked) = self.unlock(site, name, edition) {
                         records.extend(lacking.filter_map(|it| unlocked.key_for(it, &self.identity.unseal)));
                     }
                 }
             }
         }
+        self.known.secrets.deferred.extend(deferred);
         self.write_orders(records);
+        self.record_exposures();
     }
 
     fn write_orders(&mut self, records: Vec<(Name, Record)>) {

@@ -1,24 +1,31 @@
 //! What people are told of secrets, which is never a value.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::history::{History, viewpoints};
 use crate::engine::Known;
 use crate::engine::catalog::Change;
-use crate::model::grant::{Grant, Scope};
+use crate::model::grant::{Grant, Role, Scope};
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
+use crate::model::secret::set_command;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SecretView {
     pub name: Name,
     pub site: Name,
+    /// Present while the site's edges and a hub there have different values, or only one of them has any.
+    pub only_for: Option<Role>,
     /// The node at which it was set.
     pub set_by: Option<Name>,
     pub set_at: Timestamp,
     /// The nodes that can open it.
     pub sealed_to: Vec<Name>,
+    /// The revoked nodes that had this value, for this site or another.
+    pub exposed_to: Vec<Name>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,24 +38,59 @@ pub struct SecretChange {
 }
 
 impl Known {
-    fn histories(&self) -> impl Iterator<Item = (&Name, &Name, &History)> {
+    pub(super) fn histories(&self) -> impl Iterator<Item = (&Name, &Name, &History)> {
         let sites = self.secrets.sites.iter();
         sites.flat_map(|(site, all)| all.iter().map(move |(name, history)| (site, name, history)))
     }
 
-    /// By name, and then by site. Each is as the site's edges have it.
+    /// By name, and then by site.
     pub fn list_secrets(&self) -> Vec<SecretView> {
         let name_of = |key: &PublicKey| self.members.seat(key).map(|seat| seat.name.clone());
-        let view = |(site, name, history): (&Name, &Name, &History)| {
-            let (edition, setting, _) = history.in_force(site).next()?;
-            let mut sealed_to: Vec<Name> = history.holders(edition).filter_map(name_of).collect();
-            sealed_to.sort();
-            let (name, site, set_by) = (name.clone(), site.clone(), name_of(&setting.author));
-            Some(SecretView { name, site, set_by, set_at: setting.at.timestamp(), sealed_to })
+        let names = |keys: &mut dyn Iterator<Item = &PublicKey>| {
+            Vec::from_iter(keys.filter_map(name_of).collect::<BTreeSet<_>>())
         };
-        let mut views: Vec<_> = self.histories().filter_map(view).collect();
+        let (exposures, mut views) = (self.exposures(), Vec::new());
+        for (site, name, history) in self.histories() {
+            let for_edges = history.current(&Scope::Site(site.clone())).map(|(edition, ..)| edition);
+            for (edition, setting, value) in history.in_force(site) {
+                let only_for = match edition.local {
+                    0 if for_edges == Some(edition) => None,
+                    0 if self.me.seat.is_hub() => Some(Role::Hub),
+                    0 => continue,
+                    _ => Some(Role::Edge),
+                };
+                views.push(SecretView {
+                    name: name.clone(),
+                    site: site.clone(),
+                    only_for,
+                    set_by: name_of(&setting.author),
+                    set_at: setting.at.timestamp(),
+                    sealed_to: names(&mut history.holders(edition).filter(|it| !self.members.is_revoked(it))),
+                    exposed_to: names(&mut exposures.get(&value.tag).into_iter().flatten()),
+                });
+            }
+        }
         views.sort_by(|a, b| a.name.cmp(&b.name));
         views
+    }
+
+    /// One for each secret, whatever its sites.
+    pub(in crate::engine) fn exposed_secrets(&self) -> impl Iterator<Item = String> {
+        let any = self.members.retired().next().is_some() && self.me.seat.commands().is_some();
+        let mut exposed: BTreeMap<Name, [BTreeSet<Name>; 2]> = BTreeMap::new();
+        let listed = if any { self.list_secrets() } else { Vec::new() };
+        for secret in listed.into_iter().filter(|it| !it.exposed_to.is_empty()) {
+            let [nodes, sites] = exposed.entry(secret.name).or_default();
+            nodes.extend(secret.exposed_to);
+            sites.insert(secret.site);
+        }
+        exposed.into_iter().map(|(name, [nodes, sites])| {
+            format!(
+                "the secret `{name}` is known to the revoked {}; change it where it is used, and then run `{}`",
+                Vec::from_iter(nodes.iter().map(Name::as_str)).join(" and "),
+                set_command(&name, &sites)
+            )
+        })
     }
 
     /// The first of these that the node cannot give a job, so far as this node can tell.
@@ -69,7 +111,7 @@ impl Known {
         let why = match history.and_then(|history| history.current(&seat.scope())) {
             _ if seat.commands().is_none() => format!("and a {} gets none", seat.role),
             Some(_) => format!("until a hub has sealed it to {}", seat.name),
-            None => format!("which `outstation secret set {name} --site {}` sets", seat.site),
+            None => format!("which `{}` sets", set_command(name, [&seat.site])),
         };
         format!("waits for the secret `{name}`, {why}")
     }

@@ -45,6 +45,8 @@ struct Orders {
 
 /// Puts `become` before each of the job's commands, and returns its orders. A guard stays root's, and so out of reach.
 pub(super) fn arrange(job: &mut Job, folder: &Folder) -> Result<String, String> {
+    // Here, or the mode that the runner gives a new folder might undo the one that `become` has given it.
+    working_folder(folder, job.id.run, None)?;
     let hooks = job.guard.iter_mut().flat_map(|guard| [&mut guard.start, &mut guard.stop]);
     for command in hooks.chain([&mut job.command]).filter(|command| !command.is_empty()) {
         command.splice(..0, ["/proc/self/exe", "become", "--"].map(str::to_owned));
@@ -91,7 +93,6 @@ fn enter(command: &[String]) -> anyhow::Result<Infallible> {
 
 fn take_on(account: &Account, Orders { user, folder, job, .. }: &Orders) -> anyhow::Result<()> {
     let (work, output) = (folder.work(job.run), folder.output(*job));
-    folder.create_work(job.run)?;
     fs::set_permissions(&work, fs::Permissions::from_mode(SHARED_MODE))?;
     // The job can write to this one file, but cannot put anything else in its place.
     fchown(create_private(&output)?, Some(account.uid), Some(account.gid))?;
@@ -119,6 +120,10 @@ fn environment(account: &Account) -> BTreeMap<OsString, OsString> {
             Some(name) => withheld.push((name.into(), value)),
             None => drop(variables.insert(name, value)),
         }
+    }
+    // The runner's own entry may be one that the user cannot reach.
+    if let Some(path) = variables.get_mut(OsStr::new("PATH")) {
+        *path = env::join_paths(env::split_paths(path).skip(1)).unwrap_or_default();
     }
     variables.extend(account.variables().into_iter().chain(withheld));
     variables
