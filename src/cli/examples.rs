@@ -64,6 +64,7 @@ site remove till-3  # Give a dead node's vote to another
 site recover --without till-1 till-2 --confirm-powered-off  # Go on after two of three voters are lost
 
 user add ana --role approver --site store-12 --out ana.json  # She then runs `outstation --credential ana.json approvals`
+user revoke ana  # End her credential and her connections
 audit --user ana --since 7d  # See what one person did in the last week
 audit --action approve --site store-12 --json  # List one site's approvals, for a script
 

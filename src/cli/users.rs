@@ -40,7 +40,10 @@ pub enum User {
     /// List the users that this node has been told of
     List,
     /// Like `revoke`, but never for a node of that name
-    Revoke { name: Name },
+    Revoke {
+        /// The user's name
+        name: Name,
+    },
 }
 
 /// Made before the user is, whose name would otherwise be spent on a credential that is lost.
