@@ -13,5 +13,6 @@ pub mod model;
 pub mod runner;
 pub mod site;
 pub mod store;
+pub mod web;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

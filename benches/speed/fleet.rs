@@ -18,7 +18,7 @@ const SAMPLE: usize = 40;
 
 pub fn measure() {
     println!(
-        "| Sites | Converged, s | Hub's peak RSS, MiB | runs, ms | nodes, ms | An edge's bytes, median and worst |\n|---|---|---|---|---|---|"
+        "| Sites | Converged, s | Hub's peak RSS, MiB | runs, ms | nodes, ms | Slowest page, ms | An edge's bytes, median and worst |\n|---|---|---|---|---|---|---|"
     );
     for sites in [1, 1000] {
         let (mut hub, address) = Node::hub();
@@ -35,6 +35,7 @@ pub fn measure() {
             history::pretend(&Home::new(edge.data()), "work", RUNS);
         }
         hub.stop();
+        hub.turn_console_on();
         // Or one of the edges may be given the hub's port to dial from.
         let port = UdpSocket::bind(address).unwrap();
         for edge in &mut edges {
@@ -53,8 +54,9 @@ pub fn measure() {
         let (usual, most, peak) = (bytes[bytes.len() / 2], bytes[bytes.len() - 1], hub.peak_memory());
         let [runs, nodes] = ["runs", "nodes"]
             .map(|list| millis(median((0..5).map(|_| timed(|| drop(hub.run(&[list])))).collect())));
+        let (_, page) = hub.time_pages(&["/", "/runs", "/targets", "/audit", "/metrics"]);
         println!(
-            "| {sites} | {:.1} | {peak:.0} | {runs:.0} | {nodes:.0} | {usual}, {most} |",
+            "| {sites} | {:.1} | {peak:.0} | {runs:.0} | {nodes:.0} | {page:.0} | {usual}, {most} |",
             took.as_secs_f64()
         );
     }

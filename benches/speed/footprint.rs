@@ -19,7 +19,17 @@ pub fn measure() {
     println!(
         "| An edge | Idle PSS, MiB | Idle RSS, MiB | Ready, ms | Ready after a rebuild, ms | status, ms |\n|---|---|---|---|---|---|"
     );
-    for (history, runs) in [("that is new", 0), ("after 10,000 steps", 5)] {
+    for (history, runs, console) in [
+        ("that is new", 0, false),
+        ("after 10,000 steps", 5, false),
+        ("with the console on and visited", 0, true),
+    ] {
+        if console {
+            edge.stop();
+            edge.turn_console_on();
+            edge.start();
+            edge.time_pages(&["/", "/runs", "/approvals", "/targets", "/audit", "/metrics"]);
+        }
         for _ in 0..runs {
             edge.run(&["run", "work"]);
         }

@@ -84,6 +84,28 @@ impl Node {
         node
     }
 
+    /// It holds from the agent's next start.
+    pub fn turn_console_on(&self) {
+        let settings = fs::read_to_string(self.data().join("node.toml")).unwrap();
+        self.write("data/node.toml", settings + "http = '127.0.0.1:0'\n");
+    }
+
+    /// In ms: the slowest first request for one of the pages, and the slowest median of five more.
+    pub fn time_pages(&self, paths: &[&str]) -> (f64, f64) {
+        let (link, token) = (self.run(&["console"]), self.run(&["token", "add", "pages"]));
+        let time = |path: &&str| {
+            let request = ureq::get(format!("{}{path}", link.split_once("/login").unwrap().0));
+            let request =
+                request.header("Authorization", format!("Bearer {token}")).config().proxy(None).build();
+            crate::timed(|| drop(request.call().unwrap().body_mut().read_to_vec().unwrap()))
+        };
+        let first = paths.iter().map(time).max().unwrap();
+        let later =
+            paths.iter().map(|path| crate::median((0..5).map(|_| time(path)).collect())).max().unwrap();
+        self.run(&["token", "delete", "pages"]);
+        (crate::millis(first), crate::millis(later))
+    }
+
     /// kill -9 of the agent and the runner. A service's guard then ends it, and tells nobody.
     pub fn crash(&mut self) {
         let runner = self.runner();

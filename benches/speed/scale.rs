@@ -37,20 +37,30 @@ fn large_run(name: &str, targets: &str, workflow: &str) {
     hub.apply(workflow);
     // So that the peak is the run's, and not the import's.
     hub.stop();
+    hub.turn_console_on();
     hub.start();
     let mut id = String::new();
     let plan = timed(|| id = hub.run(&["run", "work", "--group", "shops", "--detach"]));
     let run = timed(|| drop(hub.run(&["wait", &id])));
     let peak = hub.peak_memory();
+    // So that the first page has to read the finished run back.
+    hub.stop();
+    hub.start();
+    let (page, failed) = (format!("/runs/{id}"), format!("/runs/{id}?state=completed&search=till-9"));
+    let (first, later) =
+        hub.time_pages(&[&page, &failed, "/targets", "/targets?search=till", "/start?workflow=work", "/"]);
     let mut total = 0.0;
     let show = timed(|| total = hub.run(&["show", &id, "--json"]).matches("\"step\"").count() as f64);
     let [import, plan, show] = [import, plan, show].map(|time| time.as_secs_f64());
-    println!("| {name} | {import:.2} | {plan:.2} | {:.3} | {peak:.0} | {show:.2} |", millis(run) / total);
+    println!(
+        "| {name} | {import:.2} | {plan:.2} | {:.3} | {peak:.0} | {show:.2} | {first:.0}, {later:.0} |",
+        millis(run) / total
+    );
 }
 
 pub fn measure() {
     println!(
-        "| One run | Import, s | Plan, s | Run, ms an assignment | Peak RSS, MiB | show, s |\n|---|---|---|---|---|---|"
+        "| One run | Import, s | Plan, s | Run, ms an assignment | Peak RSS, MiB | show, s | Slowest page, first and later, ms |\n|---|---|---|---|---|---|---|"
     );
     large_run(
         "10 steps on 10,000 tills in 1,000 shops",

@@ -1,4 +1,5 @@
-//! The actor that takes admin messages: from the folder's owner on its socket, and from users over the link.
+//! The actor that takes admin messages: from the folder's owner on its socket, from users over the link, and
+//! from the console and the like within the agent.
 
 use std::future::pending;
 use std::os::unix::net::UnixListener;
@@ -12,14 +13,14 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::cargo::Hold;
 use super::evaluator::FromAdmin;
-use super::logs;
 use super::remote::Guest;
 use super::shared::Shared;
 use super::site::{AboutSite, desk};
 use super::switchboard::{CompleteStatus, Summon, Switchboard};
 use super::watchdog::{Check, Guard};
+use super::{logs, passes};
 use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
-use crate::admin::{Caller, Permit, admit, conceal};
+use crate::admin::{Caller, Permit, Question, admit, conceal};
 use crate::engine::Refusal;
 use crate::model::frame::LogAsk;
 use crate::model::user::UserRole;
@@ -30,8 +31,10 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For a client to take the reason why its connection ends.
 const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 
+type Doors = (UnixListener, mpsc::Receiver<Guest>, mpsc::Receiver<Question>);
+
 pub struct Admin {
-    doors: Option<(UnixListener, mpsc::Receiver<Guest>)>,
+    doors: Option<Doors>,
     shared: Arc<Shared>,
     switchboard: Option<Addr<Switchboard>>,
     _guard: Guard,
@@ -46,18 +49,8 @@ struct Desk {
 }
 
 impl Admin {
-    pub fn new(
-        listener: UnixListener,
-        guests: mpsc::Receiver<Guest>,
-        shared: Arc<Shared>,
-        switchboard: Option<Addr<Switchboard>>,
-    ) -> Self {
-        Self {
-            doors: Some((listener, guests)),
-            _guard: shared.lifeline.guard("admin actor"),
-            shared,
-            switchboard,
-        }
+    pub fn new(doors: Doors, shared: Arc<Shared>, switchboard: Option<Addr<Switchboard>>) -> Self {
+        Self { doors: Some(doors), _guard: shared.lifeline.guard("admin actor"), shared, switchboard }
     }
 }
 
@@ -65,7 +58,7 @@ impl Actor for Admin {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        let Some((listener, mut guests)) = self.doors.take() else { return };
+        let Some((listener, mut guests, mut questions)) = self.doors.take() else { return };
         let (shared, switchboard) = (Arc::clone(&self.shared), self.switchboard.clone());
         let listener =
             listener.set_nonblocking(true).and_then(|()| tokio::net::UnixListener::from_std(listener));
@@ -83,6 +76,7 @@ impl Actor for Admin {
                         Ok((stream, _)) => drop(actix::spawn(desk(Caller::Owner).serve(stream, pending()))),
                         Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
                     },
+                    Some((caller, request, to)) = questions.recv() => drop(actix::spawn(desk(caller).serve_one(request, to))),
                     Some(Guest { user, stream, dismissal }) = guests.recv() => {
                         let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
                         let dismissal = async { dismissal.await.ok() };
@@ -141,10 +135,18 @@ impl Desk {
         }
     }
 
+    async fn serve_one(mut self, request: Request, mut to: oneshot::Sender<Answer>) {
+        tokio::select! {
+            Some(answer) = self.answer(request) => drop(to.send(answer)),
+            () = to.closed() => {}
+        }
+    }
+
     /// `None` if the evaluator is gone, in which case the process is about to end too.
     async fn answer(&mut self, request: Request) -> Option<Answer> {
         let is_errand = matches!(request, Request::Ping(_) | Request::ReadLog(_))
             || desk::takes(&request)
+            || passes::takes(&request)
             || Hold::takes(&request);
         let answer = if is_errand { self.run_errand(request).await } else { self.evaluate(request).await }?;
         if self.caller.user().is_none_or(|user| user.sites.is_empty()) {
@@ -194,6 +196,10 @@ impl Desk {
                 let bytes = logs::fetch(&self.shared, LogAsk { owner, job, offset, via: Vec::new() }).await;
                 bytes.map(|bytes| m::ReadLog::reply(bytes.map(Content)))
             }
+            request if passes::takes(&request) => {
+                let (shared, caller) = (Arc::clone(&self.shared), self.caller.clone());
+                tokio::task::spawn_blocking(move || passes::answer(&shared, &caller, request)).await.ok()?
+            }
             request if desk::takes(&request) => {
                 return self.shared.competitor.send(AboutSite(request)).await.ok();
             }
@@ -230,6 +236,10 @@ impl Desk {
             (Ok(Reply::Status(status)), Some(switchboard)) => {
                 let status = self.shared.competitor.send(CompleteStatus(status)).await.ok()?;
                 Some(Ok(Reply::Status(switchboard.send(CompleteStatus(status)).await.ok()?)))
+            }
+            (Ok(Reply::Nodes(mut nodes)), _) => {
+                nodes.iter_mut().for_each(|node| node.bytes = self.shared.traffic.bytes(&node.name));
+                Some(Ok(Reply::Nodes(nodes)))
             }
             (answer, _) => Some(answer),
         }

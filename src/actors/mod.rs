@@ -14,9 +14,12 @@ mod dialer;
 mod downloads;
 mod evaluator;
 pub mod greeting;
+mod herald;
 mod janitor;
 mod logs;
+mod notify;
 mod opening;
+mod passes;
 mod peer;
 mod pieces;
 pub mod remote;
@@ -28,6 +31,7 @@ mod site;
 mod supervisor;
 mod switchboard;
 mod syncs;
+mod traffic;
 mod uplink;
 mod uploads;
 mod watchdog;
@@ -39,6 +43,7 @@ use std::time::Duration;
 use actix::{Actor, Addr, Arbiter, Context, System};
 use anyhow::Context as _;
 use bytesize::ByteSize;
+use futures_util::FutureExt;
 
 use self::admin::Admin;
 use self::deeds::Doer;
@@ -49,15 +54,17 @@ use self::site::{Competitor, News};
 use self::supervisor::Supervisor;
 use self::switchboard::Switchboard;
 pub use self::watchdog::{Ending, Lifeline};
+use crate::admin::Handle;
 use crate::engine::pruning::Retention;
 use crate::engine::{Node, Settings, Start};
-use crate::home::{Aside, Config, Home};
+use crate::home::{Aside, Config, Home, Passes};
 use crate::link::Endpoint;
 use crate::model::grant::Identity;
 use crate::model::id::Incarnation;
 use crate::runner::{socket, system};
 use crate::store::depot::Depot;
 use crate::store::{self, Maker, Reader};
+use crate::web;
 
 /// With this set, an agent obeys `Provoke`.
 const FAULTS_VARIABLE: &str = "OUTSTATION_TEST_FAULTS";
@@ -186,6 +193,7 @@ impl Launch {
         };
         let addresses =
             endpoint.as_ref().map(|endpoint| config.addresses(endpoint.local_addr())).unwrap_or_default();
+        let server = config.http.map(|address| web::Server::bind(address, &home, &config)).transpose()?;
         let poison = std::env::var(POISON_VARIABLE).ok().map(String::into_bytes);
         let depot = Depot::new(home.path());
         let settings = Settings {
@@ -229,6 +237,9 @@ impl Launch {
         let shared = Arc::new(Shared {
             guests,
             revocations: revocations.subscribe(),
+            traffic: Default::default(),
+            passes: Arc::new(Passes::load(&home)),
+            console: server.as_ref().map(web::Server::console),
             identity: identity.clone(),
             reader: reader.clone(),
             depot,
@@ -277,7 +288,9 @@ impl Launch {
             })
         });
         let provokable = std::env::var_os(FAULTS_VARIABLE).is_some();
+        let (changes, changed) = tokio::sync::watch::channel(());
         let setup = evaluator::Setup {
+            changes,
             fleet: identity.fleet,
             settings,
             started: (uptime, steady),
@@ -294,9 +307,21 @@ impl Launch {
 
         let listener = socket::listen(&home.socket())
             .with_context(|| format!("cannot listen on {}", home.socket().display()))?;
-        let admin = Admin::new(listener, arrivals, shared, switchboard.clone());
-        let admin = Admin::start_in_arbiter(&Arbiter::new().handle(), |_| admin);
-        Ok((evaluator, admin, competitor, switchboard, reader))
+        let ((questions, asked), front) = (tokio::sync::mpsc::channel(16), Arbiter::new());
+        let owner = Handle::new(questions, changed);
+        if let Some(server) = server {
+            let context = server.context(owner.clone(), &identity, Arc::clone(&shared.passes))?;
+            front.spawn(server.run(context));
+        }
+        if let Some(command) = config.notify {
+            let notifier = notify::Notifier { command, node: identity.grant.seat.name.clone(), home };
+            front.spawn(notifier.work(owner.clone()).map(drop));
+        }
+        if mode == Mode::Fleet && !identity.grant.seat.is_hub() {
+            front.spawn(herald::work(owner, Arc::clone(&shared)));
+        }
+        let admin = Admin::new((listener, arrivals, asked), shared, switchboard.clone());
+        Ok((evaluator, Admin::start_in_arbiter(&front.handle(), |_| admin), competitor, switchboard, reader))
     }
 }
 

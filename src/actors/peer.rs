@@ -69,6 +69,7 @@ impl Peer {
         let Greeted { connection, writer, reader, grant, allowance, portion_bytes, dialed, .. } = greeted;
         Self::create(|context| {
             connection.trust();
+            shared.traffic.open(&grant.seat.name, id, &connection);
             tracing::info!("connected to {} at {}", grant.seat.name, connection.remote());
             let ((outbox, to_write), (downloads, uploads, log_fetches, last_ticket)) =
                 (mpsc::channel(OUTBOX_FRAMES), Default::default());
@@ -120,6 +121,7 @@ impl Drop for Peer {
     fn drop(&mut self) {
         let Self(line) = self;
         line.connection.close("the connection's actor ended");
+        line.shared.traffic.close(&line.grant.seat.name, line.id);
         line.downloads.stop_all();
         line.log_fetches.take();
         line.tell(PeerEvent::Disconnected);

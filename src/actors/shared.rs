@@ -37,6 +37,10 @@ pub struct Shared {
     pub guests: mpsc::Sender<Guest>,
     /// Room for what peers have sent, on its way to the journal.
     pub deliveries: Arc<Semaphore>,
+    pub traffic: super::traffic::Traffic,
+    pub passes: Arc<crate::home::Passes>,
+    /// Where the console is served, if it is.
+    pub console: Option<crate::admin::views::Console>,
     pub lifeline: Lifeline,
 }
 

@@ -4,7 +4,7 @@ use super::conceal::shows_act;
 use super::messages::{self as m, Reply, Request, Work};
 use super::rights::Caller;
 use super::sites::{About, Scopes, scopes_of_run};
-use super::views::{self, Change};
+use super::views::{self, Change, word};
 use crate::engine::authority::Vacancy;
 use crate::engine::lease::Op;
 use crate::engine::people::Cursor;
@@ -25,10 +25,6 @@ pub struct Draft(Act);
 /// No more of them than an act has room for.
 fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().take(ACT_TEXT_BYTES).map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-fn word(variant: impl serde::Serialize) -> String {
-    serde_json::to_string(&variant).unwrap_or_default().trim_matches('"').to_lowercase()
 }
 
 fn start(m::Start { work, targets, group, params }: &m::Start) -> String {
@@ -69,7 +65,7 @@ fn describe(request: &Request) -> Option<(String, String)> {
             step.as_ref().map_or_else(|| format!("{kind} {name}"), |step| format!("step {name}/{step}")),
         ),
         R::Start(it) => ("run", start(it)),
-        R::Steer(m::Steer { control, .. }) => return Some((word(control), String::new())),
+        R::Steer(m::Steer { control, .. }) => return Some((control.word().to_owned(), String::new())),
         R::Invite(m::Invite { vacancies, .. }) => match &vacancies[..] {
             [Vacancy { name, replaces: Some(old), .. }] => ("invite", format!("{name} to replace {old}")),
             [Vacancy { name, sites, role, .. }] => {
@@ -87,6 +83,9 @@ fn describe(request: &Request) -> Option<(String, String)> {
             ("secret set", format!("{name} at {}", list(sites)))
         }
         R::DeleteSecret(m::DeleteSecret { name, .. }) => ("secret delete", name.to_string()),
+        R::AddToken(m::AddToken { name, .. }) => ("token add", name.to_string()),
+        R::DeleteToken(m::DeleteToken { name }) => ("token delete", name.to_string()),
+        R::Console(_) => ("console", String::new()),
         R::TrustClock(_) => ("trust-clock", String::new()),
         R::TrustData(_) => ("trust-data", String::new()),
         R::Part(_) => ("rejoin", String::new()),
@@ -110,6 +109,8 @@ fn describe(request: &Request) -> Option<(String, String)> {
         }
         R::Restart(_) => return None,
         R::CheckPush(_) | R::OpenArtifact(_) | R::Lease(_) | R::Leases(_) | R::Services(_) => return None,
+        R::Turn(_) | R::Names(_) | R::Targets(_) | R::Tokens(_) => return None,
+        R::Outline(_) | R::Grid(_) | R::Assignments(_) | R::Assignment(_) => return None,
         R::Secrets(_) | R::ListSets(_) | R::ShowSet(_) | R::InstanceJob(_) | R::Provoke(_) => return None,
     };
     Some((action.to_owned(), subject))

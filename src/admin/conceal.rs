@@ -33,6 +33,7 @@ pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
         Reply::Sync(synced) => synced.peers.retain(|peer| veil.shows_node(peer)),
         Reply::Users(users) => users.retain_mut(|it| veil.user(it)),
         Reply::Get(definitions) => definitions.retain_mut(|it| veil.definition(it)),
+        Reply::Names(found) => found.names.retain(|name| sees(node, user, found.kind, name)),
         Reply::Artifacts(artifacts) => {
             artifacts.retain(|it| it.site.iter().all(|site| veil.shows_site(site)))
         }
@@ -45,7 +46,11 @@ pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
         Reply::Services(services) => services.retain(|it| veil.shows_site(&it.site)),
         Reply::ListSets(sets) => sets.retain(|it| veil.shows_site(&it.site)),
         Reply::Runs(runs) => runs.retain(|run| veil.shows_run(run.id)),
-        Reply::Show(run) => veil.run(run),
+        Reply::Show(run) => veil.run(&mut run.head, &mut run.assignments),
+        Reply::Outline(outline) => veil.run(&mut outline.head, &mut Vec::new()),
+        Reply::Assignments(found) | Reply::Assignment(found) => {
+            veil.part(found.run.id, &mut None, &mut found.page.items);
+        }
         Reply::Watch(progress) => {
             veil.part(progress.summary.id, &mut progress.reason, &mut progress.changed);
         }
@@ -141,8 +146,8 @@ impl Veil<'_> {
         true
     }
 
-    fn run(&self, run: &mut views::Run) {
-        if self.part(run.summary.id, &mut run.reason, &mut run.assignments) {
+    fn run(&self, run: &mut views::RunHead, assignments: &mut Vec<views::Assignment>) {
+        if self.part(run.summary.id, &mut run.reason, assignments) {
             (run.partial, run.waves, run.requests) = (true, Vec::new(), Vec::new());
         }
     }

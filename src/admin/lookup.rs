@@ -43,6 +43,7 @@ pub fn missing(text: &str, wanted: Wanted) -> Refusal {
     };
     Refusal::new(format!("this node knows no {} `{text}`", wanted.noun()))
         .hint(format!("{listing}, and `outstation sync` fetches those of its peers"))
+        .missing()
 }
 
 /// A run, and maybe one of its assignments.

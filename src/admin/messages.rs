@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::paging::{Page, Window};
 use super::views;
 use crate::engine::Refusal;
 use crate::engine::authority::Vacancy;
@@ -43,6 +44,8 @@ pub trait Message: Into<Request> {
     type Reply: DeserializeOwned;
 
     fn reply(reply: Self::Reply) -> Reply;
+    /// `None` for the reply to another message.
+    fn take(reply: Reply) -> Option<Self::Reply>;
 }
 
 macro_rules! messages {
@@ -63,6 +66,10 @@ macro_rules! messages {
 
                 fn reply(reply: $reply) -> Reply {
                     Reply::$name(reply)
+                }
+
+                fn take(reply: Reply) -> Option<$reply> {
+                    if let Reply::$name(reply) = reply { Some(reply) } else { None }
                 }
             }
         )*
@@ -97,6 +104,41 @@ pub enum Control {
     Reject,
 }
 
+impl Control {
+    pub const ALL: [Self; 7] =
+        [Self::Cancel, Self::Pause, Self::Resume, Self::Retry, Self::Advance, Self::Approve, Self::Reject];
+
+    /// Its command.
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Cancel => "cancel",
+            Self::Pause => "pause",
+            Self::Resume => "resume",
+            Self::Retry => "retry",
+            Self::Advance => "advance",
+            Self::Approve => "approve",
+            Self::Reject => "reject",
+        }
+    }
+}
+
+/// Which of a run's assignments.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Filter {
+    pub step: Option<Name>,
+    pub state: Option<views::State>,
+    /// A part of the target's name.
+    pub search: Option<String>,
+}
+
+/// Which targets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Among {
+    All,
+    Roots,
+    Children(Name),
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Mishap {
     Panic,
@@ -106,6 +148,8 @@ pub enum Mishap {
 messages! {
     /// Answered without the evaluator, so it tells a frozen agent from a busy one.
     Ping {} -> ();
+    /// Answered after a turn of the evaluator and of the journal.
+    Turn {} -> ();
     Status {} -> views::Status;
     Nodes {} -> Vec<views::Node>;
     /// All or nothing. Answered with a token for each.
@@ -130,8 +174,18 @@ messages! {
         since: Option<WallTime>, before: Option<Cursor>, limit: usize
     } -> views::AuditPage;
 
+    /// Answered with a one-time link.
+    Console {} -> views::Console;
+    /// Answered with its secret.
+    AddToken { name: Name, read_only: bool, valid_for: Option<Period> } -> String;
+    Tokens {} -> Vec<views::Token>;
+    DeleteToken { name: Name } -> ();
+
     Apply { documents: Vec<Document>, files: Vec<Content>, dry_run: bool } -> Result<Vec<Applied>, Vec<Fault>>;
     Get { kind: Kind, name: Option<Name> } -> Vec<views::Definition>;
+    Names { kind: Kind } -> views::Names;
+    /// `search` is a part of the name or the type.
+    Targets { among: Among, search: Option<String>, window: Window } -> Page<views::Listed>;
     Delete { kind: Kind, name: Name } -> ();
     /// With a step, `name` is its workflow.
     Switch { kind: Kind, name: Name, step: Option<Name>, on: bool } -> ();
@@ -142,6 +196,11 @@ messages! {
     Runs { target: Option<Name> } -> Vec<views::RunSummary>;
     /// Ids may be any unique prefix, here and below.
     Show { run: String } -> views::Run;
+    /// These four show a run in parts, and keep it in memory for a while.
+    Outline { run: String } -> views::Outline;
+    Grid { run: String, steps: Vec<Name>, filter: Filter, window: Window } -> Page<views::GridRow>;
+    Assignments { id: String, filter: Filter, window: Window } -> views::Assignments;
+    Assignment { id: String } -> views::Assignments;
     /// Answered when the run has ended; or, with `since`, soon after it has changed past that revision.
     Watch { run: String, since: Option<u64> } -> views::Progress;
     Steer { id: String, control: Control } -> views::Steered;

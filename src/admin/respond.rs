@@ -2,15 +2,17 @@
 
 use bytes::Bytes;
 
-use super::describe::{Contacts, Sight};
+use super::describe::{Contacts, RunSight, Sight};
 use super::lookup::{Wanted, find};
 use super::messages::{self as m, Answer, Content, Control, Message, Reply, Request};
+use super::paging::Window;
 use super::rights::Caller;
 use super::views;
 use crate::engine::tasking::{RunRequest, Work};
 use crate::engine::{Node, Refusal};
 use crate::model::definition::Definition;
-use crate::model::id::{RequestId, RunId};
+use crate::model::id::{Ordinal, RequestId, RunId};
+use crate::model::limits::ITEMS_PER_PAGE;
 use crate::model::time::{Period, SteadyTime};
 use crate::model::token::Admission;
 
@@ -97,6 +99,19 @@ fn steer(node: &mut Node, m::Steer { id, control }: m::Steer) -> Answer<Awaited>
     Ok(Awaited::Answers { run, request, until: node.known().now.steady + ANSWER_WAIT })
 }
 
+/// One of a series of looks at a run.
+fn browse<T>(
+    node: &mut Node,
+    contacts: &Contacts,
+    id: &str,
+    wanted: Wanted,
+    view: impl FnOnce(RunSight<'_>, Option<Ordinal>) -> Option<T>,
+) -> Answer<T> {
+    let (run, ordinal) = find(node, id, wanted)?;
+    node.keep_run_at_hand(run);
+    Sight::new(node, contacts).with_run(run, |run| view(run, ordinal))
+}
+
 /// Of a run or an assignment.
 pub fn jobs_of(node: &mut Node, id: &str) -> Answer<views::Jobs> {
     let (run, ordinal) = find(node, id, Wanted::Either)?;
@@ -159,6 +174,29 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
                 .or_else(|refusal| find(node, &run, Wanted::Assignment).or(Err(refusal)))?;
             m::Show::reply(Sight::new(node, contacts).with_run(run, |run| run.whole())?)
         }
+        Request::Turn(_) => m::Turn::reply(()),
+        Request::Names(m::Names { kind }) => m::Names::reply(Sight::new(node, contacts).names(kind)),
+        Request::Targets(wanted) => m::Targets::reply(Sight::new(node, contacts).targets(&wanted)?),
+        Request::Outline(m::Outline { run }) => {
+            m::Outline::reply(browse(node, contacts, &run, Wanted::Run, |run, _| run.outline())?)
+        }
+        Request::Grid(m::Grid { run, steps, filter, window }) => {
+            let steps = &steps[..steps.len().min(ITEMS_PER_PAGE)];
+            m::Grid::reply(browse(node, contacts, &run, Wanted::Run, |run, _| {
+                Some(run.grid(steps, &filter, window))
+            })?)
+        }
+        Request::Assignments(m::Assignments { id, filter, window }) => {
+            m::Assignments::reply(browse(node, contacts, &id, Wanted::Run, |run, _| {
+                run.page(None, &filter, window)
+            })?)
+        }
+        Request::Assignment(m::Assignment { id }) => {
+            let (filter, window) = (m::Filter::default(), Window { offset: 0, limit: 1 });
+            m::Assignment::reply(browse(node, contacts, &id, Wanted::Assignment, |run, only| {
+                run.page(only, &filter, window)
+            })?)
+        }
         Request::Jobs(m::Jobs { id }) => m::Jobs::reply(jobs_of(node, &id)?),
         Request::Artifacts(_) => m::Artifacts::reply(Sight::new(node, contacts).artifacts()),
         Request::CheckPush(m::CheckPush { label }) => {
@@ -194,6 +232,10 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         Request::Steer(message) => return steer(node, message).map(Response::Later),
         Request::Ping(_)
         | Request::Restart(_)
+        | Request::Console(_)
+        | Request::AddToken(_)
+        | Request::Tokens(_)
+        | Request::DeleteToken(_)
         | Request::Invite(_)
         | Request::AddUser(_)
         | Request::Sync(_)

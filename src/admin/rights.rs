@@ -22,11 +22,13 @@ impl Caller {
         if let Self::User(user) = self { Some(user) } else { None }
     }
 
-    /// The user, if this node knows of more than their sites.
     pub(super) fn confined(&self, known: &Known) -> Option<&User> {
-        self.user()
-            .map(|user| &**user)
-            .filter(|user| !user.sites.is_empty() && !known.me.seat.reads_only_its_site())
+        self.user().map(|user| &**user).filter(|user| known.confines(user))
+    }
+
+    /// The part of `admit` that needs no node.
+    pub fn has_role_for(&self, request: &Request) -> bool {
+        self.user().is_none_or(|user| check_role(user, &rule(request).0).is_ok())
     }
 }
 
@@ -48,7 +50,17 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::Status(_) | R::Nodes(_) | R::Users(_) | R::Audit(_) | R::Approvals(_) | R::Artifacts(_) => {
             (viewer, About::Nothing)
         }
-        R::Secrets(_) => (viewer, About::Nothing),
+        R::Secrets(_) | R::Turn(_) | R::Names(_) => (viewer, About::Nothing),
+        // These act as whoever asks.
+        R::Console(_) | R::AddToken(_) | R::Tokens(_) | R::DeleteToken(_) => (viewer, About::Nothing),
+        R::Targets(m::Targets { among, .. }) => match among {
+            m::Among::Children(parent) => (viewer, About::Seeing(Kind::Target, parent)),
+            m::Among::All | m::Among::Roots => (viewer, About::Nothing),
+        },
+        R::Outline(m::Outline { run: id })
+        | R::Grid(m::Grid { run: id, .. })
+        | R::Assignments(m::Assignments { id, .. })
+        | R::Assignment(m::Assignment { id }) => (viewer, About::SeeingRun(id)),
         R::ListSets(_) | R::Services(m::Services { name: None }) | R::Get(m::Get { name: None, .. }) => {
             (viewer, About::Nothing)
         }
@@ -138,8 +150,7 @@ impl Permit {
 pub fn admit(node: &mut Node, caller: &Caller, request: &Request) -> Answer<Permit> {
     let (needs, about) = rule(request);
     if let Caller::User(user) = caller {
-        node.known().check_user(user)?;
-        check_role(user, &needs)?;
+        node.known().check_user(user).and_then(|()| check_role(user, &needs)).map_err(Refusal::forbidden)?;
     }
     if let Some(user) = caller.confined(node.known()) {
         about.check(node, user)?;

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::paging::Page;
 pub use crate::engine::alarm::Alarm;
 pub use crate::engine::catalog::{Applied, Change};
 use crate::engine::lease::{Granted, LeaseView};
 use crate::engine::people::Cursor;
+pub use crate::engine::scaleset::view::SetView;
 pub use crate::engine::tasking::{RunState, State};
 use crate::model::allowance::Allowance;
 use crate::model::artifact::Label;
@@ -18,6 +21,7 @@ use crate::model::id::{AssignmentId, Hash, PublicKey, RunId};
 use crate::model::job::JobId;
 use crate::model::name::Name;
 use crate::model::site::Fence;
+use crate::model::time::DateTime;
 use crate::model::uplink::{Transport, UplinkState};
 use crate::model::user::UserRole;
 
@@ -26,7 +30,7 @@ macro_rules! views {
     ($($(#[$doc:meta])* $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* })*) => {
         $(
             $(#[$doc])*
-            #[derive(Clone, Debug, Serialize, Deserialize)]
+            #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
             pub struct $name { $($(#[$meta])* pub $field: $type,)* }
         )*
     };
@@ -57,6 +61,7 @@ views! {
     Recovery {
         epoch: u16,
         by: Option<Name>,
+        #[schemars(with = "DateTime")]
         at: Timestamp,
         without: Vec<Name>,
     }
@@ -68,6 +73,7 @@ views! {
         #[serde(flatten)]
         holders: Holders,
         /// When this was last known to hold. Absent if the site has never reported.
+        #[schemars(with = "Option<DateTime>")]
         as_of: Option<Timestamp>,
         trouble: Option<String>,
         /// The folder on this node that has its output, if it has run here.
@@ -86,12 +92,14 @@ views! {
     Tenancy {
         node: Name,
         fence: Fence,
+        #[schemars(with = "DateTime")]
         since: Timestamp,
     }
 
     Peer {
         name: Name,
         connected: bool,
+        #[schemars(with = "Option<DateTime>")]
         last_contact: Option<Timestamp>,
     }
 
@@ -103,11 +111,13 @@ views! {
         transport: Option<Transport>,
         /// Why the last try to connect failed.
         problem: Option<String>,
+        #[schemars(with = "Option<DateTime>")]
         next_contact: Option<Timestamp>,
         allowance: Allowance,
         /// IP bytes in both directions: in the budget's period, or without one since the agent started.
         used_bytes: u64,
         budget_bytes: Option<u64>,
+        #[schemars(with = "Option<DateTime>")]
         budget_renews: Option<Timestamp>,
     }
 
@@ -117,11 +127,46 @@ views! {
         role: Role,
         version: Option<String>,
         connected: bool,
+        #[schemars(with = "Option<DateTime>")]
         last_contact: Option<Timestamp>,
         /// Records held here that it has not stored. Absent if it has never been this node's peer.
         backlog: Option<u64>,
         /// Records that it has announced, and that have yet to arrive here. Absent unless it is connected.
         awaited: Option<u64>,
+        /// IP bytes on its connections to this node since the agent started, handshakes that failed apart.
+        bytes: Option<u64>,
+        /// The kinds of alarm that it last reported.
+        alarms: Vec<String>,
+    }
+
+    Console {
+        url: String,
+        /// The SHA-256 of the node's certificate, if it uses TLS.
+        fingerprint: Option<String>,
+    }
+
+    Token {
+        name: Name,
+        /// Absent: it acts as the owner of the node's folder.
+        user: Option<Name>,
+        read_only: bool,
+        #[schemars(with = "DateTime")]
+        made: Timestamp,
+        #[schemars(with = "Option<DateTime>")]
+        expires: Option<Timestamp>,
+    }
+
+    Names {
+        kind: Kind,
+        names: Vec<Name>,
+    }
+
+    Listed {
+        #[serde(flatten)]
+        target: Target,
+        parent: Option<Name>,
+        children: usize,
+        active: bool,
     }
 
     User {
@@ -129,6 +174,7 @@ views! {
         role: UserRole,
         /// Empty: the whole fleet.
         sites: Vec<Name>,
+        #[schemars(with = "DateTime")]
         added: Timestamp,
         /// The hub that made the grant.
         added_at: Option<Name>,
@@ -139,6 +185,7 @@ views! {
     Issued {
         fleet: PublicKey,
         #[serde(with = "crate::model::codec::base64")]
+        #[schemars(with = "String")]
         grant: Vec<u8>,
         /// Where the client connects if it is told of no node, each as `NODE@HOST:PORT`.
         remotes: Vec<String>,
@@ -146,6 +193,7 @@ views! {
 
     Act {
         /// By the clock of the node that took the command.
+        #[schemars(with = "DateTime")]
         at: Timestamp,
         /// Absent: the owner of that node's folder.
         user: Option<Name>,
@@ -190,13 +238,21 @@ views! {
         started_by: Option<Name>,
         user: Option<Name>,
         schedule: Option<Name>,
+        #[schemars(with = "DateTime")]
         submitted: Timestamp,
+        #[schemars(with = "Option<DateTime>")]
         ended: Option<Timestamp>,
         completed: u32,
         total: u32,
     }
 
     Run {
+        #[serde(flatten)]
+        head: RunHead,
+        assignments: Vec<Assignment>,
+    }
+
+    RunHead {
         #[serde(flatten)]
         summary: RunSummary,
         params: Values,
@@ -206,7 +262,37 @@ views! {
         reason: Option<String>,
         waves: Vec<Wave>,
         requests: Vec<Request>,
-        assignments: Vec<Assignment>,
+    }
+
+    Outline {
+        #[serde(flatten)]
+        head: RunHead,
+        /// In the order of their layers.
+        steps: Vec<Step>,
+    }
+
+    Step {
+        name: Name,
+        needs: Vec<Name>,
+        /// The length of the longest chain of needs behind it.
+        layer: u32,
+        /// Of its assignments.
+        counts: BTreeMap<State, u32>,
+        #[schemars(with = "Option<DateTime>")]
+        started: Option<Timestamp>,
+        #[schemars(with = "Option<DateTime>")]
+        ended: Option<Timestamp>,
+    }
+
+    Assignments {
+        run: RunSummary,
+        page: Page<Assignment>,
+    }
+
+    GridRow {
+        target: Name,
+        /// One for each step that was asked about.
+        cells: Vec<Option<(AssignmentId, State)>>,
     }
 
     Wave {
@@ -220,6 +306,7 @@ views! {
         action: String,
         by: Option<Name>,
         user: Option<Name>,
+        #[schemars(with = "DateTime")]
         at: Timestamp,
         /// The owners that have not answered.
         waiting_for: Vec<Name>,
@@ -236,7 +323,9 @@ views! {
         exit_code: Option<u8>,
         reason: Option<String>,
         /// When this state was last known to hold. Absent if its node has never been heard.
+        #[schemars(with = "Option<DateTime>")]
         as_of: Option<Timestamp>,
+        #[schemars(with = "Option<DateTime>")]
         started: Option<Timestamp>,
         /// The end of a failed job's output.
         #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -290,8 +379,11 @@ views! {
         /// The roles that may answer besides `admin`. Empty: any but `viewer`.
         by: Vec<UserRole>,
         second_person: bool,
+        #[schemars(with = "DateTime")]
         asked: Timestamp,
+        #[schemars(with = "Option<DateTime>")]
         expires: Option<Timestamp>,
+        #[schemars(with = "Option<DateTime>")]
         as_of: Option<Timestamp>,
         /// True if an answer is on its way to the owner.
         answered: bool,
@@ -386,6 +478,11 @@ views! {
     }
 }
 
+/// The word that JSON has for a variant.
+pub fn word(variant: impl Serialize) -> String {
+    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
 impl Holders {
     pub fn new(lease: Option<&LeaseView>, grants: &[Granted]) -> Self {
         let tenancy =
@@ -422,7 +519,7 @@ impl Bundle {
 }
 
 /// What came of an order for a scale set.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Ordered {
     pub site: Name,
     /// Absent: the set is at another site, which the order has yet to reach.

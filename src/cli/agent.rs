@@ -39,6 +39,9 @@ pub struct Agent {
     /// Do nothing beside a healthy agent, and replace one that is frozen or missing. Safe to run from cron
     #[arg(long)]
     replace_stuck: bool,
+    /// Serve the console, the HTTP API and the metrics here, as in 127.0.0.1:7480. Off loopback it uses TLS
+    #[arg(long, value_name = "ADDR")]
+    http: Option<std::net::SocketAddr>,
     #[command(flatten)]
     logging: Logging,
 }
@@ -119,6 +122,8 @@ impl Agent {
         // Or its silence would be held against this agent.
         let _ = std::fs::remove_file(home.socket());
         let config = home.config().map_err(|error| Failure::Usage(Refusal::new(format!("{error:#}"))))?;
+        let config = crate::home::Config { http: self.http.or(config.http), ..config };
+        crate::runner::memory::allow_huge_pages(false);
         let seat = identity.grant.seat.clone();
         // Before the socket answers, or a stop that follows at once would be a kill.
         let (asked, signalled) = std::sync::mpsc::channel();

@@ -39,6 +39,10 @@ bundle export --for ship-7 /media/stick/out  # At the hub: write all that the sh
 bundle export --for hub /media/stick/back --logs 3f2a  # On the ship: send results back, with a run's output
 bundle import /media/stick/out  # Take in what was carried here
 
+token add prometheus --read-only  # Print a token for the metrics
+token delete prometheus  # End it
+agent --http 127.0.0.1:7480  # Also serve the console
+
 service show share  # See who holds it, and who has
 service move share --to till-2  # Hand it on, before work on its holder
 scaleset show workers  # See the instances, their zones and their health

@@ -6,6 +6,7 @@ mod audit;
 mod bars;
 mod bundles;
 mod cargo;
+mod console;
 mod credential;
 mod definitions;
 mod demo;
@@ -187,6 +188,11 @@ enum Command {
     Revoke(invite::Revoke),
     /// Run this node's agent in the foreground
     Agent(agent::Agent),
+    /// Print a one-time link that signs a browser in to the console
+    Console,
+    /// Give out and take back tokens for the HTTP API and the metrics
+    #[command(subcommand)]
+    Token(console::Token),
     /// Show this node, its peers and its alarms
     Status,
     /// Check this node, and say how to mend what is wrong
@@ -324,6 +330,8 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Admit(admit) => admit.execute(session),
         Command::Revoke(revoke) => revoke.execute(session),
         Command::Agent(agent) => agent.execute(session),
+        Command::Console => console::console(session),
+        Command::Token(token) => token.execute(session),
         Command::Status => fleet::status(session),
         Command::Doctor => doctor::doctor(session),
         Command::Nodes => fleet::nodes(session),

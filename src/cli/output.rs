@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::failure::{Failure, Outcome};
+pub use crate::admin::views::word;
 use crate::admin::views::{RunState, State};
 use crate::engine::Refusal;
 pub use crate::model::text::{one_line, plain, plain_json};
@@ -58,11 +59,6 @@ pub fn aside(text: impl Display) {
 
 pub fn json(value: &impl Serialize) {
     say(plain_json(&serde_json::to_string_pretty(value).expect("views have only text keys")));
-}
-
-/// The word that JSON has for a variant.
-pub fn word(variant: impl Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
 pub fn state(state: State) -> String {

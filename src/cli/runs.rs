@@ -74,22 +74,27 @@ impl Show {
     pub fn execute(self, session: &mut Session) -> Outcome {
         let run = session.ask(messages::Show { run: self.run })?;
         session.report(&run, |run| {
-            let views::RunSummary { id, workflow, state, submitted, started_by, user, .. } = &run.summary;
-            let because =
-                run.reason.as_deref().map(|reason| format!(": {}", one_line(reason))).unwrap_or_default();
+            let views::RunSummary { id, workflow, state, submitted, started_by, user, .. } =
+                &run.head.summary;
+            let because = run
+                .head
+                .reason
+                .as_deref()
+                .map(|reason| format!(": {}", one_line(reason)))
+                .unwrap_or_default();
             say(format!("Run {id} of {workflow} is {}{because}.", output::run_state(*state)));
             let by = user.as_ref().map(|user| format!(" by {user}")).unwrap_or_default();
             say(format!("It was started{by} at {} {}.", or_dash(started_by.as_ref()), ago(Some(*submitted))));
-            if !run.params.is_empty() {
+            if !run.head.params.is_empty() {
                 say(format!(
                     "Parameters: {}",
-                    one_line(&list(run.params.iter().map(|(key, value)| format!("{key}={value}"))))
+                    one_line(&list(run.head.params.iter().map(|(key, value)| format!("{key}={value}"))))
                 ));
             }
-            if run.partial {
+            if run.head.partial {
                 say("Its parts at other sites are not shown.");
             }
-            for (number, wave) in (1..).zip(&run.waves) {
+            for (number, wave) in (1..).zip(&run.head.waves) {
                 let standing = format!(
                     "{} succeeded, {} did not, {} have not ended",
                     wave.succeeded,
@@ -102,7 +107,7 @@ impl Show {
                     if wave.released { &standing } else { "not released" }
                 ));
             }
-            for request in &run.requests {
+            for request in &run.head.requests {
                 let asked = format!(
                     "The {} from {}",
                     request.action,

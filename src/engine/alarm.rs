@@ -1,5 +1,6 @@
 //! States that someone should know of. They are derived, so each ends when its cause does.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Node;
@@ -13,7 +14,7 @@ use crate::model::time::Period;
 const OVERRULED_SHOWN_FOR: Period = Period::days(3);
 const ALARMS_OF_A_KIND: usize = 100;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum AlarmKind {
     Budget,
@@ -37,7 +38,7 @@ pub enum AlarmKind {
     Unreadable,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Alarm {
     pub kind: AlarmKind,
     pub message: String,

@@ -36,7 +36,7 @@ use self::effect::Batch;
 pub use self::known::Known;
 use self::pruning::{Pruning, Retention};
 use self::recovery::Recovery;
-pub use self::refusal::Refusal;
+pub use self::refusal::{Cause, Refusal};
 use self::replication::Peers;
 use self::site::Site;
 use self::supervision::Supervision;
@@ -188,10 +188,19 @@ impl Node {
     }
 
     fn announce_presence(&mut self) {
+        let Settings { version, addresses, zone, .. } = self.settings.clone();
+        self.update_presence(|last| Presence { version, addresses, zone, ..last });
+    }
+
+    /// Not for a hub, whose presence goes to every site.
+    pub fn handle_alarm_kinds(&mut self, alarms: std::collections::BTreeSet<String>) {
+        self.update_presence(|last| Presence { alarms, ..last });
+    }
+
+    fn update_presence(&mut self, change: impl FnOnce(Presence) -> Presence) {
         let last =
             self.known.members.get(&self.known.me.key).map(|me| me.presence.clone()).unwrap_or_default();
-        let Settings { version, addresses, zone, .. } = self.settings.clone();
-        let presence = Presence { serial: last.serial, version, addresses, zone };
+        let presence = change(last.clone());
         if presence != last {
             let presence = Presence { serial: last.serial.saturating_add(1), ..presence };
             self.write_about_itself(Record::Presence(presence));

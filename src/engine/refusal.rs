@@ -1,5 +1,6 @@
 //! The engine's no to an operator. It changes nothing, unlike an alarm, which is a state that lasts.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::model::name::nearest;
@@ -7,17 +8,39 @@ use crate::model::user::User;
 
 const SUGGESTION: &str = "did you mean";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, JsonSchema)]
 #[error("{message}")]
 pub struct Refusal {
     pub message: String,
     /// What to do next.
     pub hint: Option<String>,
+    #[serde(default)]
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// It cannot be done as things stand.
+    #[default]
+    State,
+    /// It names something that is not there.
+    Missing,
+    /// It is not for this caller.
+    Rights,
 }
 
 impl Refusal {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None }
+        Self { message: message.into(), hint: None, cause: Cause::State }
+    }
+
+    pub fn missing(self) -> Self {
+        Self { cause: Cause::Missing, ..self }
+    }
+
+    pub fn forbidden(self) -> Self {
+        Self { cause: Cause::Rights, ..self }
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -27,6 +50,7 @@ impl Refusal {
     pub fn beyond_sites(user: &User) -> Self {
         Self::new(format!("this concerns more than the sites of {}", user.person.name))
             .hint("name only what is at those sites, or do this at a node of the site")
+            .forbidden()
     }
 
     /// Without a suggestion, for someone who may not know every name.
@@ -43,7 +67,7 @@ impl Refusal {
     ) -> Self {
         let hint = nearest(name, known)
             .map_or_else(|| otherwise.to_owned(), |near| format!("{SUGGESTION} `{near}`?"));
-        Self::new(format!("there is no {what} named `{name}`")).hint(hint)
+        Self::new(format!("there is no {what} named `{name}`")).hint(hint).missing()
     }
 }
 

@@ -39,6 +39,12 @@ impl FromStr for Address {
     }
 }
 
+impl Address {
+    pub fn host(&self) -> &str {
+        self.0.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']))
+    }
+}
+
 impl TryFrom<String> for Address {
     type Error = BadAddress;
 
@@ -132,6 +138,12 @@ pub struct Config {
     #[serde(skip_serializing)]
     pub metadata: Option<SocketAddr>,
     #[serde(skip_serializing)]
+    pub http: Option<SocketAddr>,
+    #[serde(skip_serializing)]
+    pub http_names: Vec<String>,
+    #[serde(skip_serializing)]
+    pub notify: Option<String>,
+    #[serde(skip_serializing)]
     pub slots: NonZeroUsize,
     #[serde(skip_serializing)]
     pub output_bytes: u64,
@@ -160,6 +172,9 @@ impl Default for Config {
             advertise: Vec::new(),
             zone: None,
             metadata: None,
+            http: None,
+            http_names: Vec::new(),
+            notify: None,
             slots: const { NonZeroUsize::new(16).expect("16 is not zero") },
             output_bytes: 16 * 1024 * 1024,
             grace: Period::seconds(5),
@@ -195,6 +210,10 @@ impl Config {
             }
         }
         config.uplinks = distinct;
+        for name in &config.http_names {
+            let is_host = format!("{name}:1").parse::<Address>().is_ok_and(|address| address.host() == name);
+            ensure!(is_host, "`http_names` takes names with no scheme or port, and {name:?} is not one");
+        }
         if let Some(address) = config.metadata {
             ensure!(
                 address.port() != 0 && !address.ip().is_unspecified() && !belongs_to_clouds(address.ip()),

@@ -6,6 +6,7 @@ mod config;
 mod identity;
 mod incoming;
 mod lock;
+mod passes;
 mod usage;
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -21,8 +22,10 @@ pub use self::config::{Address, Artifacts, Config, Metered, Uplink};
 pub use self::identity::Keys;
 pub use self::incoming::Draft;
 pub use self::lock::{Lock, Locked};
+pub use self::passes::{Pass, Passes, Purpose};
 pub use self::usage::{Clocks, Usage};
 
+const CERTIFICATE: &str = "https.pem";
 /// The mode bit of folders such as /tmp.
 const STICKY: u32 = 0o1000;
 
@@ -64,8 +67,21 @@ impl Home {
         private().with_context(|| format!("cannot create the data folder {}", self.0.display()))
     }
 
+    /// The console's certificates and their key, and where they are. `make` is called if there are none.
+    pub fn certificate(
+        &self,
+        make: impl FnOnce() -> anyhow::Result<String>,
+    ) -> anyhow::Result<(PathBuf, Vec<u8>)> {
+        let path = self.0.join(CERTIFICATE);
+        if !path.is_symlink() && !path.exists() {
+            self.write(CERTIFICATE, make()?.as_bytes())?;
+        }
+        let pem = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok((path, pem))
+    }
+
     /// Private, whole or not there at all, and durable.
-    fn write(&self, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
+    pub fn write(&self, name: &str, bytes: &[u8]) -> anyhow::Result<()> {
         let write = || {
             let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
             draft.write_all(bytes)?;

@@ -36,6 +36,8 @@ pub trait Carrier: Send + Sync {
     fn flight(&self) -> &Flight;
     fn remote(&self) -> SocketAddr;
     fn round_trip(&self) -> Duration;
+    /// In both directions. On TCP it is reckoned, and leaves out the handshake and what the kernel sent again.
+    fn ip_bytes(&self) -> u64;
     fn trust(&self);
     /// Makes sure that the peer has something to acknowledge.
     fn probe(&self);

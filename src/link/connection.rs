@@ -91,6 +91,11 @@ impl Connection {
         self.0.remote.clone()
     }
 
+    /// In both directions, so far.
+    pub fn ip_bytes(&self) -> u64 {
+        self.0.carrier.ip_bytes()
+    }
+
     pub fn round_trip(&self) -> Duration {
         self.carrier().round_trip()
     }

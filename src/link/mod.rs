@@ -11,6 +11,7 @@ mod dial;
 mod endpoint;
 mod flight;
 mod frames;
+mod https;
 mod kernel;
 mod listen;
 mod liveness;
@@ -31,6 +32,7 @@ pub use connection::Connection;
 use endpoint::Closing;
 pub use endpoint::Endpoint;
 pub use frames::{FrameReader, FrameWriter};
+pub use https::Https;
 pub use meter::Meter;
 pub use route::Route;
 

@@ -98,6 +98,11 @@ impl Carrier for Quic {
         self.quic.rtt()
     }
 
+    fn ip_bytes(&self) -> u64 {
+        let (stats, header_bytes) = (self.quic.stats(), super::meter::udp_header_bytes(self.remote()));
+        [stats.udp_tx, stats.udp_rx].iter().map(|it| it.bytes + it.datagrams * header_bytes).sum()
+    }
+
     fn trust(&self) {
         self.quic.set_receive_window(settings::TRUSTED_WINDOW_BYTES.into());
         self.quic.set_max_concurrent_uni_streams(1u32.into());

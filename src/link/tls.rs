@@ -61,7 +61,7 @@ pub fn tcp_peer(stream: &tokio_rustls::TlsStream<Box<dyn Pipe>>) -> Option<Publi
 }
 
 #[allow(deprecated, reason = "it has no post-quantum key exchange, which would add 2 kB to a handshake")]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 

@@ -1,9 +1,10 @@
 //! What an uplink may carry besides records.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// From the least to the most. Records always cross.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Allowance {
     /// No definitions, files, job output or artifacts.

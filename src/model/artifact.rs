@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::codec::{self, Malformed};
@@ -17,8 +18,9 @@ const LATEST: &str = "latest";
 pub const CHUNK_BYTES: [usize; 3] = [8 * 1024, 32 * 1024, 128 * 1024];
 
 /// `NAME:VERSION`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String", inline)]
 pub struct Label(Name);
 
 #[derive(Debug, thiserror::Error)]

@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use ed25519_dalek::{Signature, Signer, SigningKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::codec;
@@ -11,7 +12,7 @@ use super::id::PublicKey;
 use super::name::Name;
 use super::stream::Audience;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Hub,

@@ -4,6 +4,7 @@ use std::fmt;
 
 use data_encoding::HEXLOWER;
 use ed25519_dalek::{Signature, SigningKey, VerifyingKey};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
@@ -11,7 +12,8 @@ use uuid::Uuid;
 macro_rules! digest {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, JsonSchema)]
+        #[schemars(with = "String", inline)]
         pub struct $name(pub [u8; 32]);
 
         impl fmt::Display for $name {
@@ -110,7 +112,7 @@ pub type Ordinal = u32;
 /// What makes an author's runs differ. A schedule derives it from the time that fell due.
 pub type Nonce = [u8; 16];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct RunId(pub Uuid);
 
 /// An odd multiplier, so that neighbouring ordinals differ in their first digits; and its inverse.
@@ -159,7 +161,7 @@ impl fmt::Display for RunId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct AssignmentId(pub Uuid);
 
 impl fmt::Display for AssignmentId {

@@ -67,3 +67,11 @@ pub const ACTS_PER_HUB: usize = 100_000;
 pub const ACTS_PER_NODE: usize = 10_000;
 /// What an act says of its subject.
 pub const ACT_TEXT_BYTES: usize = KIB;
+pub const ITEMS_PER_PAGE: usize = 1_000;
+pub const HTTP_CONNECTIONS: usize = 256;
+pub const HTTP_BODY_BYTES: usize = MIB;
+/// Tokens at one node; and links and sessions there, of which one more ends the oldest.
+pub const PASSES_PER_PERSON: usize = 100;
+/// How long a one-time link to the console works, and how long a browser then stays signed in.
+pub const LINK_TIME: super::time::Period = super::time::Period::minutes(15);
+pub const SESSION_TIME: super::time::Period = super::time::Period::days(30);

@@ -186,8 +186,8 @@ impl Plan {
     }
 
     /// Each assignment is written as its difference from the one before, so regular plans compress to
-    /// almost nothing on the wire.
-    pub fn into_bytes(mut self) -> Vec<u8> {
+    /// almost nothing on the wire. The plan is as before when this returns.
+    pub fn encode(&mut self) -> Vec<u8> {
         let mut previous = [0; 4];
         for assignment in &mut self.assignments {
             assignment.mirror_waits();
@@ -195,22 +195,28 @@ impl Plan {
                 (*field, *previous) = (field.wrapping_sub(*previous), *field);
             }
         }
-        codec::encode(&self)
+        let bytes = codec::encode(self);
+        self.add_up_differences();
+        bytes
     }
 
-    /// The result is safe to index and to evaluate, whoever wrote the bytes. Steps are checked by the caller.
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
-        let mut plan: Self = codec::decode(bytes)?;
-        plan.targets.shrink_to_fit();
-        plan.assignments.shrink_to_fit();
+    fn add_up_differences(&mut self) {
+        self.targets.shrink_to_fit();
+        self.assignments.shrink_to_fit();
         let mut previous = [0; 4];
-        for assignment in &mut plan.assignments {
+        for assignment in &mut self.assignments {
             for (field, previous) in assignment.numbers().into_iter().zip(&mut previous) {
                 *field = field.wrapping_add(*previous);
                 *previous = *field;
             }
             assignment.mirror_waits();
         }
+    }
+
+    /// The result is safe to index and to evaluate, whoever wrote the bytes. Steps are checked by the caller.
+    pub fn from_bytes(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut plan: Self = codec::decode(bytes)?;
+        plan.add_up_differences();
         plan.check().ok_or_else(|| Malformed("the plan does not hold together".to_owned()))?;
         Ok(plan)
     }

@@ -94,6 +94,8 @@ pub struct Presence {
     /// Where the other nodes of its site can dial it.
     pub addresses: Vec<String>,
     pub zone: Option<String>,
+    /// The kinds of its alarms, as text so that a later version can add to them.
+    pub alarms: std::collections::BTreeSet<String>,
 }
 
 /// Content that travels inside its record when it is small, and as a blob otherwise.

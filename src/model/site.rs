@@ -3,6 +3,7 @@
 use std::fmt;
 
 use bytes::Bytes;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::id::{Hash, PublicKey};
@@ -10,7 +11,7 @@ use super::name::Name;
 use super::time::WallTime;
 
 /// Rises with each grant of a lease: the group's epoch above the log index, below 2^53.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Fence(pub u64);
 
 impl Fence {

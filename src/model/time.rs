@@ -5,10 +5,12 @@ use std::ops::Add;
 use std::str::FromStr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A length of time, written like `500ms` or `1h 30m`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(with = "String", inline)]
 pub struct Period(pub u64);
 
 impl Period {
@@ -108,6 +110,11 @@ clock_reading! {
     /// This node's boot clock, continued across reboots. Every timer uses it, and it never leaves the node.
     SteadyTime
 }
+
+/// A time as RFC 3339 has it.
+#[derive(JsonSchema)]
+#[schemars(with = "String", inline, extend("format" = "date-time"))]
+pub struct DateTime;
 
 impl WallTime {
     /// The start of 2026, before which this program did not exist.

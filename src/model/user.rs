@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use ed25519_dalek::{Signature, Signer};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::codec;
@@ -12,7 +13,7 @@ use super::id::{PublicKey, RunId};
 use super::name::Name;
 
 /// Each may do all that the later ones may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum UserRole {
     Admin,

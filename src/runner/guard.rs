@@ -157,7 +157,7 @@ impl Watch {
         let _ = std::fs::remove_file(&orders.socket);
         let socket = with_short_path(&orders.socket, |path| UnixDatagram::bind(path))?;
         socket.set_nonblocking(true)?;
-        let deadline = since_boot() + orders.guard.patience.into();
+        let deadline = since_boot() + Duration::from(orders.guard.patience);
         let (confirmed, told, orphaned, childless, exits) = Default::default();
         Ok(Self {
             socket,
@@ -243,7 +243,7 @@ impl Watch {
     fn serve(&mut self, orders: &Orders) -> anyhow::Result<Event> {
         let ends = |event| matches!(event, Event::Exited(_) | Event::Told);
         if let Some(start) = spawn(&orders.guard.start)? {
-            let limit = since_boot() + orders.guard.start_timeout.into();
+            let limit = since_boot() + Duration::from(orders.guard.start_timeout);
             match self.until(Some(start), limit, |event| ends(event) || matches!(event, Event::Late))? {
                 Event::Exited(status) if status.exit_status() == Some(0) => {}
                 Event::Late => bail!("`start` did not end within {}", orders.guard.start_timeout),
@@ -261,7 +261,7 @@ impl Watch {
         self.reap();
         if !self.childless && grace > Period(0) {
             descendants().for_each(|process| drop(process.terminate()));
-            self.until(None, since_boot() + grace.into(), |event| {
+            self.until(None, since_boot() + Duration::from(grace), |event| {
                 matches!(event, Event::Empty | Event::Late)
             })?;
         }
@@ -280,7 +280,7 @@ impl Watch {
     /// It needs no lease, since a takeover waits out its time.
     fn stop(&mut self, guard: &Guard) -> anyhow::Result<()> {
         let Some(stop) = spawn(&guard.stop)? else { return Ok(()) };
-        let limit = since_boot() + guard.stop_timeout.into();
+        let limit = since_boot() + Duration::from(guard.stop_timeout);
         while self.turn(limit)? < limit {
             if self.exits.iter().any(|(pid, _)| *pid == stop) {
                 return Ok(());

@@ -126,6 +126,7 @@ fn records() -> Vec<Record> {
             serial: 1,
             version: "1".into(),
             addresses: vec!["a:1".into()],
+            alarms: ["clock".into()].into(),
             zone: Some("z".into()),
         }),
         Record::Receipt(vec![holding()]),
@@ -330,4 +331,14 @@ fn every_type_keeps_its_bytes() {
     assert!(changed.is_empty(), "these formats have changed: {changed:#?}");
     let new: Vec<_> = made.iter().filter(|line| !frozen.contains(&line.as_str())).cloned().collect();
     assert!(new.is_empty(), "add these to proto/golden.txt:\n{}", new.join("\n"));
+}
+
+#[test]
+fn the_openapi_file_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/proto/openapi.json");
+    let current = format!("{:#}\n", outstation::web::api::document());
+    if std::fs::read_to_string(path).unwrap() != current {
+        std::fs::write(path, current).unwrap();
+        panic!("proto/openapi.json was out of date, and has been written again; review it and commit it");
+    }
 }

@@ -67,7 +67,8 @@ fn each_part_knows_only_the_parts_below_it() {
         ("site", "model engine"),
         ("home", "model store runner"),
         ("admin", "model engine runner"),
-        ("actors", "model engine store link site runner home admin"),
+        ("web", "model engine link runner home admin"),
+        ("actors", "model engine store link site runner home admin web"),
         ("cli", "model engine manifest store runner home admin actors"),
     ];
     for (part, allowed) in may_use {

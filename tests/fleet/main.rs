@@ -39,3 +39,4 @@ mod topologies;
 mod trials;
 mod uplinks;
 mod virtual_net;
+mod web;

@@ -65,6 +65,7 @@ impl Evaluator {
 
     /// A command and its act share one commit.
     pub(super) fn admin(&mut self, caller: &Caller, request: Request, to: oneshot::Sender<Answer>) {
+        self.idle_at = Some(self.node.known().now.steady + super::IDLE_AFTER);
         let permit = match admit(&mut self.node, caller, &request) {
             Ok(permit) => permit,
             Err(refusal) => return self.reply(to, Err(refusal)),

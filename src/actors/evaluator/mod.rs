@@ -31,11 +31,13 @@ use crate::model::grant::Grant;
 use crate::model::id::PublicKey;
 use crate::model::job::JobId;
 use crate::model::time::{Now, Period, SteadyTime};
-use crate::runner::system;
+use crate::runner::{memory, system};
 use crate::store::{Committer, Reader, Sieve};
 
 /// How long changes gather before they are saved to sled. The journal has them already.
 const SAVE_AFTER: Period = Period::seconds(3);
+/// Longer than the pause between two looks of an open console.
+const IDLE_AFTER: Period = Period::seconds(6);
 /// Saving takes no more than one part in this many of the evaluator's time.
 const SAVE_SHARE: u64 = 100;
 
@@ -49,6 +51,8 @@ pub struct Setup {
     pub revocations: watch::Sender<Arc<Revocations>>,
     pub disk: DiskWatch,
     pub janitor: Arc<Notify>,
+    /// Told of each record, and of each peer that comes or goes.
+    pub changes: watch::Sender<()>,
     pub competitor: Addr<Competitor>,
     pub switchboard: Option<Addr<Switchboard>>,
 }
@@ -76,7 +80,7 @@ pub struct Evaluator {
     suspending: Option<mpsc::Sender<()>>,
     save_at: Option<SteadyTime>,
     save_cost: Period,
-    /// If nothing has changed by then, the node is idle and gives back memory.
+    /// If nothing has been changed or asked by then, the node is idle and gives back memory.
     idle_at: Option<SteadyTime>,
     timer: Option<(SteadyTime, SpawnHandle)>,
     lifeline: Lifeline,
@@ -124,6 +128,7 @@ impl Evaluator {
         self.look_at_disk(now.steady);
         input(self);
         let batch = self.node.poll();
+        self.setup.changes.send_if_modified(|()| !batch.entries.is_empty());
         for effect in batch.effects {
             match effect {
                 Effect::Job(effect) => self.deeds.push(Deed::Job(effect)),
@@ -188,8 +193,10 @@ impl Evaluator {
 
     fn save_if_due(&mut self, now: SteadyTime) {
         if self.save_at.take_if(|due| *due <= now || self.node.is_crowded()).is_some() {
+            // What the last save and its compaction took must also go back on a node that is never idle.
+            memory::trim();
             self.save();
-            self.idle_at = Some(now + SAVE_AFTER);
+            self.idle_at = Some(now + IDLE_AFTER);
             self.save_cost = self.now().steady.since(now);
             // A run that someone still waits on must be in memory.
             self.awaited.iter().for_each(|(awaited, _)| self.node.load_run(awaited.run()));
@@ -197,7 +204,8 @@ impl Evaluator {
             self.save_at = Some(now + SAVE_AFTER.max(Period(self.save_cost.0 * SAVE_SHARE)));
         }
         if self.idle_at.take_if(|due| *due <= now).is_some() && self.save_at.is_none() {
-            crate::runner::memory::trim();
+            memory::trim();
+            memory::release_code();
         }
     }
 
@@ -230,6 +238,7 @@ impl Evaluator {
     }
 
     fn links_changed(&mut self, key: PublicKey) {
+        self.setup.changes.send_replace(());
         let links = self.links.values().filter(|link| link.grant.key == key);
         let was_answering = match links.max_by_key(|link| link.answering) {
             Some(link) => self.contacts.insert(key, (link.grant.seat.name.clone(), link.answering)),

@@ -3,9 +3,11 @@
 use serde_json::{Map, Value, json};
 
 use super::Sight;
+use crate::admin::messages::{self as m, Among};
+use crate::admin::paging::{Page, fits};
 use crate::admin::views;
 use crate::engine::Refusal;
-use crate::engine::catalog::Edition;
+use crate::engine::catalog::{Edition, Item};
 use crate::model::definition::{Definition, Kind, Values};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::Scope;
@@ -79,6 +81,55 @@ impl Sight<'_> {
             Some(name) if found.is_empty() => Err(self.known.unknown(kind, name)),
             _ => Ok(found),
         }
+    }
+
+    pub fn names(&self, kind: Kind) -> views::Names {
+        let scope = self.known.me.seat.scope();
+        let names = if kind == Kind::Target {
+            self.known.inventory().items().iter().map(|item| item.name.clone()).collect()
+        } else {
+            let listed = self.known.catalog.list(kind.into(), &scope);
+            listed
+                .filter(|(_, it)| it.definition().is_some_and(|it| it.0 == kind))
+                .map(|it| it.0.clone())
+                .collect()
+        };
+        views::Names { kind, names }
+    }
+
+    /// To a user of some sites, a target whose parent is elsewhere is a root.
+    pub fn targets(&self, wanted: &m::Targets) -> Result<Page<views::Listed>, Refusal> {
+        let (inventory, search) = (self.known.inventory(), wanted.search.as_deref());
+        let shows = |index: &u32| self.known.shows(&inventory.get(*index).owner);
+        let parent = |index: u32| inventory.get(index).parent.filter(shows);
+        let all = 0..inventory.items().len() as u32;
+        let among: Vec<u32> = match &wanted.among {
+            Among::All => all.collect(),
+            Among::Roots => all.filter(|index| parent(*index).is_none()).collect(),
+            Among::Children(name) => inventory
+                .children(
+                    inventory.find(name.as_str()).ok_or_else(|| self.known.unknown(Kind::Target, name))?,
+                )
+                .collect(),
+        };
+        let is_found = |index: &u32| {
+            let item = inventory.get(*index);
+            fits(item.name.as_str(), search) || fits(&item.kind, search)
+        };
+        Ok(wanted.window.of(among.into_iter().filter(is_found).filter(shows)).map(|index| {
+            let Item { name, kind, owner, properties, .. } = inventory.get(index).clone();
+            views::Listed {
+                target: views::Target {
+                    name,
+                    kind: kind.to_string(),
+                    node: owner,
+                    properties: properties.values(),
+                },
+                parent: parent(index).map(|parent| inventory.get(parent).name.clone()),
+                children: inventory.children(index).filter(shows).count(),
+                active: self.target(index, false).active,
+            }
+        }))
     }
 
     /// By name, and then in the order in which they were pushed.

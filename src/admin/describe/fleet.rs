@@ -7,6 +7,9 @@ use crate::admin::views;
 use crate::model::time::WallTime;
 use crate::model::user::User;
 
+/// No version has more, but a node says what it likes.
+const ALARM_KINDS: usize = 32;
+
 impl Sight<'_> {
     pub fn status(&self) -> views::Status {
         let (me, members) = (&self.known.me, self.known.members.iter());
@@ -64,6 +67,14 @@ impl Sight<'_> {
                 last_contact: self.last_contact(key),
                 backlog: if *key == self.known.me.key { Some(0) } else { backlogs.get(key).copied() },
                 awaited: awaited.get(key).copied(),
+                bytes: None,
+                alarms: member
+                    .presence
+                    .alarms
+                    .iter()
+                    .take(ALARM_KINDS)
+                    .map(|kind| format!("{kind:.32}"))
+                    .collect(),
             }
         });
         nodes.collect()

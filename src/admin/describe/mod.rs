@@ -1,5 +1,6 @@
 //! Builds views from the engine's state. Nothing here changes it.
 
+mod board;
 mod context;
 mod definitions;
 mod fleet;

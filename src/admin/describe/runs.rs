@@ -92,7 +92,7 @@ impl RunSight<'_> {
         self.live.revision
     }
 
-    fn summary(&self) -> Option<views::RunSummary> {
+    pub(super) fn summary(&self) -> Option<views::RunSummary> {
         Some(self.sight.summary(self.run.id, self.run.summary(self.sight.known)?))
     }
 
@@ -118,30 +118,35 @@ impl RunSight<'_> {
         self.live.owner(index).key.and_then(|key| self.sight.last_contact(&key)).or(recorded)
     }
 
+    pub(super) fn assignment(&self, index: usize, reasons: &mut Reasons<'_>) -> views::Assignment {
+        let (live, slot) = (self.live, self.live.slot(self.facts, index));
+        let detail = slot.and_then(|slot| slot.status.detail.as_deref());
+        views::Assignment {
+            id: self.run.id.assignment(live.plan.assignments[index].ordinal),
+            step: live.rule(index).name.clone(),
+            target: live.plan.target_of(index).name.clone(),
+            node: self.node_of(index).clone(),
+            state: live.states[index],
+            attempts: slot.map_or(0, |slot| slot.status.attempts),
+            exit_code: slot.and_then(|slot| slot.status.exit_code),
+            reason: reasons.of(index),
+            as_of: self.as_of(index),
+            started: slot.and_then(|slot| slot.started).map(|(_, at)| at.timestamp()),
+            tail: detail.map(|detail| detail.tail.clone()).unwrap_or_default(),
+            outputs: detail.map(|detail| detail.outputs.clone()).unwrap_or_default(),
+        }
+    }
+
     fn assignments(&self, wanted: impl Fn(usize) -> bool) -> Vec<views::Assignment> {
-        let (live, mut reasons) = (self.live, Reasons::new(self));
-        let view = |index: usize| {
-            let slot = live.slot(self.facts, index);
-            let detail = slot.and_then(|slot| slot.status.detail.as_deref());
-            views::Assignment {
-                id: self.run.id.assignment(live.plan.assignments[index].ordinal),
-                step: live.rule(index).name.clone(),
-                target: live.plan.target_of(index).name.clone(),
-                node: self.node_of(index).clone(),
-                state: live.states[index],
-                attempts: slot.map_or(0, |slot| slot.status.attempts),
-                exit_code: slot.and_then(|slot| slot.status.exit_code),
-                reason: reasons.of(index),
-                as_of: self.as_of(index),
-                started: slot.and_then(|slot| slot.started).map(|(_, at)| at.timestamp()),
-                tail: detail.map(|detail| detail.tail.clone()).unwrap_or_default(),
-                outputs: detail.map(|detail| detail.outputs.clone()).unwrap_or_default(),
-            }
-        };
-        (0..live.states.len()).filter(|index| wanted(*index)).map(view).collect()
+        let (indices, mut reasons) = (0..self.live.states.len(), Reasons::new(self));
+        indices.filter(|index| wanted(*index)).map(|index| self.assignment(index, &mut reasons)).collect()
     }
 
     pub fn whole(&self) -> Option<views::Run> {
+        Some(views::Run { head: self.head()?, assignments: self.assignments(|_| true) })
+    }
+
+    pub(super) fn head(&self) -> Option<views::RunHead> {
         let waves =
             self.live.waves.tallies.iter().filter(|_| self.live.recipe.workflow.rollout.is_some()).map(
                 |(wave, tally)| views::Wave {
@@ -151,14 +156,13 @@ impl RunSight<'_> {
                     ended: tally.ended,
                 },
             );
-        Some(views::Run {
+        Some(views::RunHead {
             summary: self.summary()?,
             params: self.live.plan.header.params.clone(),
             partial: self.live.is_part(),
             reason: self.reason(),
             waves: waves.collect(),
             requests: self.requests(),
-            assignments: self.assignments(|_| true),
         })
     }
 

@@ -114,8 +114,8 @@ fn work_offline(fleet: &Fleet, wire: &Wire, patch: &str) -> Outcome<String> {
 
 /// Returns how many steps it has.
 fn completed(fleet: &Fleet, node: &str, run: &str) -> Outcome<u32> {
-    fleet.until(node, "a run to complete", show(run), |Run { summary, .. }| {
-        (summary.state == RunState::Completed).then_some(summary.completed)
+    fleet.until(node, "a run to complete", show(run), |Run { head, .. }| {
+        (head.summary.state == RunState::Completed).then_some(head.summary.completed)
     })
 }
 
@@ -123,7 +123,7 @@ fn reconcile(fleet: &Fleet, wire: &Wire, runs: [&str; 2]) -> Outcome {
     let narrator = fleet.narrator;
     narrator.scene("The link comes back")?;
     let known: u32 =
-        runs.iter().filter_map(|run| Some(fleet.ask(HUB, show(run)).ok()?.summary.completed)).sum();
+        runs.iter().filter_map(|run| Some(fleet.ask(HUB, show(run)).ok()?.head.summary.completed)).sum();
     let (before, healed) = (wire.bytes(), Instant::now());
     wire.heal();
     let learned = completed(fleet, HUB, runs[0])? + completed(fleet, HUB, runs[1])? - known;

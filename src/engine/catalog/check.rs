@@ -102,7 +102,7 @@ impl<'a> Checker<'a> {
         self.faults.len() >= FAULTS_REPORTED
     }
 
-    fn fault(&mut self, document: usize, spot: Spot, Refusal { message, hint }: Refusal) {
+    fn fault(&mut self, document: usize, spot: Spot, Refusal { message, hint, .. }: Refusal) {
         if !self.is_full() {
             self.faults.push(Fault { document, spot, message, hint });
         }

@@ -3,10 +3,15 @@
 //! A hub writes its acts for the hubs, and any other node among its reports, so no site pays for another's.
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 
+use data_encoding::BASE64URL_NOPAD;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Known, Node};
+use crate::model::codec;
 use crate::model::grant::Seat;
 use crate::model::id::PublicKey;
 use crate::model::limits::{ACT_TEXT_BYTES, ACTS_PER_HUB, ACTS_PER_NODE};
@@ -25,11 +30,42 @@ pub struct Audit {
 }
 
 /// An act's place in the order in which `audit` lists them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(into = "String", try_from = "String")]
+#[schemars(with = "String", inline)]
 pub struct Cursor {
     pub at: WallTime,
     pub author: PublicKey,
     serial: u64,
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&BASE64URL_NOPAD.encode(&codec::encode(&(self.at, self.author, self.serial))))
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = BASE64URL_NOPAD.decode(text.as_bytes()).ok().and_then(|bytes| codec::decode(&bytes).ok());
+        parts.map(|(at, author, serial)| Self { at, author, serial }).ok_or("expected the `next` of a page")
+    }
+}
+
+impl From<Cursor> for String {
+    fn from(cursor: Cursor) -> Self {
+        cursor.to_string()
+    }
+}
+
+impl TryFrom<String> for Cursor {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
+    }
 }
 
 /// An act that is yet to be read.

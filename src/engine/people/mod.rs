@@ -66,6 +66,17 @@ impl Known {
         }
     }
 
+    /// Whether this node knows of more than the user's sites.
+    pub fn confines(&self, user: &User) -> bool {
+        !user.sites.is_empty() && !self.me.seat.reads_only_its_site()
+    }
+
+    /// Whether the user whose command is being carried out may be told of what this node owns.
+    pub fn shows(&self, node: &Name) -> bool {
+        let confined = self.acting.as_ref().filter(|user| self.confines(user));
+        confined.is_none_or(|user| self.scope_of(node).is_some_and(|scope| user.reaches(&scope)))
+    }
+
     /// Whether this node takes commands from the holder of a credential that has been verified.
     pub fn check_user(&self, user: &User) -> Result<(), Refusal> {
         let (name, seat) = (&user.person.name, &self.me.seat);

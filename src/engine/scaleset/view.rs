@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Goal, Health, HoldReason, Host, Instance, Set, scale_in};
@@ -10,8 +11,9 @@ use crate::model::artifact::Label;
 use crate::model::definition::Values;
 use crate::model::name::Name;
 use crate::model::scaleset::{InstanceId, Mode, Protection, ScaleIn, Upgrade, instance_name};
+use crate::model::time::DateTime;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SetView {
     pub name: Name,
     pub site: Name,
@@ -33,7 +35,7 @@ pub struct SetView {
     pub instances: Vec<InstanceView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InstanceView {
     pub id: InstanceId,
     pub name: String,
@@ -51,11 +53,12 @@ pub struct InstanceView {
     pub generation: u32,
     /// Its node has been absent for so long that another has taken its place.
     pub replaced: bool,
+    #[schemars(with = "Option<DateTime>")]
     pub not_before: Option<Timestamp>,
     pub error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum InstanceState {
     /// No node that is present hosts its zone.

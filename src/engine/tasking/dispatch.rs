@@ -107,12 +107,12 @@ impl Node {
         let mut exports: BTreeMap<Stretch, Vec<Name>> = BTreeMap::new();
         let (mut orders, mut blobs) = (Vec::new(), Vec::new());
         for (site, kept) in parts(live) {
-            let (part, assignments) = (slice(&live.plan, &kept, &owners), kept.len() as u32);
+            let (mut part, assignments) = (slice(&live.plan, &kept, &owners), kept.len() as u32);
             for stretch in remote_stretches(&part) {
                 exports.entry(stretch).or_default().push(site.clone());
             }
             if is_author && facts.ordered.get(site).is_none_or(|ordered| *ordered < assignments) {
-                let plan = payload(part.into_bytes(), &mut blobs);
+                let plan = payload(part.encode(), &mut blobs);
                 orders.push((site.clone(), Order { nonce, wave: live.released, assignments, plan }));
             }
         }

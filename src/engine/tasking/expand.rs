@@ -42,6 +42,17 @@ fn needs_by_index(recipe: &Recipe) -> Result<Vec<Vec<Need>>, Refusal> {
         .collect()
 }
 
+impl Recipe {
+    /// For each step, the length of the longest chain of needs behind it.
+    pub fn layers(&self) -> Vec<u32> {
+        let (needs, mut layers) = (needs_by_index(self).unwrap_or_default(), vec![0; self.steps.len()]);
+        for step in step_order(&needs).unwrap_or_default() {
+            layers[step] = needs[step].iter().map(|need| layers[need.step] + 1).max().unwrap_or(0);
+        }
+        layers
+    }
+}
+
 /// Each step after those it needs, and otherwise as the manifest has them.
 fn step_order(needs: &[Vec<Need>]) -> Result<Vec<usize>, Refusal> {
     let mut unmet: Vec<usize> = needs.iter().map(Vec::len).collect();

@@ -51,6 +51,8 @@ pub struct Run {
     pub facts: Facts,
     pub live: Result<Live, Unready>,
     pub(super) due: Due,
+    /// A plan that this node has just written. Reading it back would take a copy of each target for a moment.
+    pub(super) made_here: Option<Box<(Payload, Plan)>>,
     /// What it has been found to wait for, until `Runs` has listed it.
     pub(super) expects: Vec<Arrival>,
     pub(super) unsaved: bool,
@@ -76,6 +78,7 @@ impl Run {
             facts,
             live: Err(Unready::Unheard),
             due,
+            made_here: None,
             expects: Vec::new(),
             unsaved: false,
             saved_at_rest: false,
@@ -110,13 +113,17 @@ impl Run {
 
     /// Takes up the largest plan that has arrived whole. Returns the `Live` that it replaces.
     pub(super) fn load_plan(&mut self, recipes: &mut Recipes, known: &Known) -> Option<Live> {
+        let mut made_here = self.made_here.take();
         if !std::mem::take(&mut self.due.plan) {
             return None;
         }
         let (size, revision) = self.live.as_ref().map_or((0, 0), |live| (live.size, live.revision));
         for (size, payload) in self.facts.plans.iter().rev().take_while(|(larger, _)| **larger > size) {
             let loaded = content(payload, known).and_then(|bytes| {
-                let mut plan = Plan::from_bytes(&bytes).map_err(|error| Unready::Unreadable(error.0))?;
+                let mut plan = match made_here.take_if(|it| it.0 == *payload) {
+                    Some(made) => made.1,
+                    None => Plan::from_bytes(&bytes).map_err(|error| Unready::Unreadable(error.0))?,
+                };
                 let recipe = recipes.load(&plan.header.name, &plan.header.pins, known)?;
                 if plan.assignments.iter().any(|assignment| assignment.step as usize >= recipe.steps.len()) {
                     return Err(Unready::Unreadable("its plan does not fit its workflow".to_owned()));

@@ -21,7 +21,7 @@ use crate::model::name::Name;
 use crate::model::plan;
 use crate::model::record::Record;
 use crate::model::stream::Audience;
-use crate::model::time::{SteadyTime, WallTime};
+use crate::model::time::{Period, SteadyTime, WallTime};
 use crate::model::work::Action;
 
 /// A summary names the targets of a run that has no more than this.
@@ -30,6 +30,8 @@ const TARGETS_IN_SUMMARY: usize = 8;
 const RECORDS_PER_COUNT: usize = 4096;
 /// What a run takes in memory besides its assignments, in assignments.
 const RUN_WEIGHT: usize = 16;
+const RUNS_AT_HAND: usize = 4;
+const AT_HAND_FOR: Period = Period::minutes(1);
 
 /// An answer to an approval that this node gave, and the owner did not take.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +96,8 @@ pub struct Runs {
     pub(super) rank: u64,
     /// Records folded since the runs at rest were last counted.
     uncounted: usize,
+    /// Runs that someone is looking at, the latest last, and until when each stays in memory for that.
+    at_hand: Vec<(RunId, SteadyTime)>,
 }
 
 fn key(id: RunId) -> Vec<u8> {
@@ -296,15 +300,20 @@ impl Runs {
         }
     }
 
+    fn may_leave(&self, run: &Run, known: &Known) -> bool {
+        run.is_at_rest(known)
+            && !self.at_hand.iter().any(|(id, until)| *id == run.id && *until > known.now.steady)
+    }
+
     pub(in crate::engine) fn has_resting(&self, known: &Known) -> bool {
-        self.loaded().any(|run| run.is_at_rest(known))
+        self.loaded().any(|run| self.may_leave(run, known))
     }
 
     /// The assignments that `pieces` would take out of memory, if enough has happened to count them again.
     pub(in crate::engine) fn count_resting(&mut self, known: &Known) -> Option<usize> {
         (self.uncounted >= RECORDS_PER_COUNT).then(|| {
             self.uncounted = 0;
-            let resting = self.loaded().filter(|run| run.is_at_rest(known));
+            let resting = self.loaded().filter(|run| self.may_leave(run, known));
             resting.map(|run| RUN_WEIGHT + run.live.as_ref().map_or(0, |live| live.states.len())).sum()
         })
     }
@@ -314,6 +323,7 @@ impl Runs {
         let mut pieces: Vec<_> = forgotten.map(|id| (key(id), Bytes::new())).collect();
         for id in self.loaded.keys().copied().collect::<Vec<_>>() {
             self.refresh(id, known);
+            let leaves = self.get(id).is_some_and(|run| self.may_leave(run, known));
             let Some(run) = self.loaded.get_mut(&id) else { continue };
             let resting = run.is_at_rest(known).then(|| Shelved {
                 summary: run.summary(known).map(Box::new),
@@ -324,7 +334,7 @@ impl Runs {
                 let piece = Piece { id, resting: resting.clone(), facts: compress(&run.facts).into() };
                 pieces.push((key(id), codec::encode(&piece).into()));
             }
-            if let Some(shelved) = resting {
+            if let Some(shelved) = resting.filter(|_| leaves) {
                 self.set_wake(id, None);
                 self.loaded.remove(&id);
                 self.shelved.insert(id, shelved);
@@ -353,6 +363,14 @@ impl Runs {
 }
 
 impl Node {
+    /// A large run takes long to bring back, so one that a page shows is not put away after each look.
+    pub fn keep_run_at_hand(&mut self, id: RunId) {
+        let at_hand = &mut self.runs.at_hand;
+        at_hand.retain(|(other, _)| *other != id);
+        at_hand.drain(..at_hand.len().saturating_sub(RUNS_AT_HAND - 1));
+        at_hand.push((id, self.known.now.steady + AT_HAND_FOR));
+    }
+
     /// Brings a run into memory and up to date, so that `Runs::get` finds it.
     pub fn load_run(&mut self, id: RunId) {
         if self.runs.contains(id) {

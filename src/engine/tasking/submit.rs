@@ -210,7 +210,7 @@ impl Node {
 
     pub(super) fn submit(
         &mut self,
-        Planned { plan, recipe, mut blobs }: Planned,
+        Planned { mut plan, recipe, mut blobs }: Planned,
         nonce: Nonce,
     ) -> Result<RunId, Refusal> {
         self.check_quota()?;
@@ -223,18 +223,19 @@ impl Node {
             _ => Audience::Hubs,
         };
         self.runs.recipes.share(&plan.header.name, &plan.header.pins, &recipe);
-        let bytes = plan.into_bytes();
+        let bytes = plan.encode();
         if bytes.len() > BLOB_BYTES {
             return Err(Refusal::new(format!("the run's plan is larger than {BLOB_BYTES} bytes"))
                 .hint("run it on fewer roots at a time"));
         }
-        let plan = payload(bytes, &mut blobs);
+        let written = payload(bytes, &mut blobs);
         for bytes in blobs {
             self.store(bytes);
         }
-        self.write(home, Record::Submitted(Submitted { nonce, plan }));
+        self.write(home, Record::Submitted(Submitted { nonce, plan: written.clone() }));
         let id = RunId::derive(&self.known.me.key, &nonce);
         self.known.recovery.note_submitted(id);
+        self.runs.load(id, &self.known).made_here = Some(Box::new((written, plan)));
         self.runs.refresh(id, &self.known);
         self.announce(id, Happening::Submitted);
         Ok(id)

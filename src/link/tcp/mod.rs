@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use self::lanes::{Lanes, Piece};
 use super::carrier::{Carrier, Lane, Transport, printable};
 use super::flight::Flight;
-use super::meter::tcp_header_bytes;
+use super::meter::{Meter, tcp_header_bytes};
 use super::network::Pipe;
 use super::{Closing, LinkError, lock, now};
 use crate::model::codec;
@@ -34,6 +34,10 @@ const FAREWELL_ROUND_TRIPS: u32 = 3;
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const MAX_BACKOFF_ROUND_TRIPS: u32 = 4;
 
+fn packaged(bytes: u64, header_bytes: u64) -> u64 {
+    bytes + bytes.div_ceil(SEGMENT_BYTES) * header_bytes
+}
+
 pub struct Tcp {
     lanes: Mutex<Lanes>,
     /// Wakes all who wait for `lanes` to change.
@@ -41,6 +45,7 @@ pub struct Tcp {
     /// Cancelled when the socket is dropped, or to have it dropped.
     pub gone: CancellationToken,
     flight: Arc<Flight>,
+    meter: Meter,
     remote: SocketAddr,
     dialed: bool,
 }
@@ -62,6 +67,7 @@ impl Tcp {
             changed: Notify::new(),
             gone: CancellationToken::new(),
             flight,
+            meter: Meter::default(),
             remote,
             dialed,
         });
@@ -129,6 +135,9 @@ impl Tcp {
             // The kernel acknowledges every other segment.
             let acknowledgement_bytes = bytes.len() as u64 / (2 * SEGMENT_BYTES) * flight.header_bytes;
             flight.charge(now(), acknowledgement_bytes);
+            self.meter.add(
+                packaged(bytes.len() as u64 + RECORD_BYTES, flight.header_bytes) + acknowledgement_bytes,
+            );
         }
         "the peer has restarted, or something on the way ended the connection".to_owned()
     }
@@ -165,7 +174,8 @@ impl Tcp {
     fn note_sent(&self, bytes: u64) {
         let (mut flight, now) = (self.flight.state(), now());
         flight.last_sent = now;
-        let ip_bytes = bytes + bytes.div_ceil(SEGMENT_BYTES) * flight.header_bytes;
+        let ip_bytes = packaged(bytes, flight.header_bytes);
+        self.meter.add(ip_bytes);
         flight.charge(now, ip_bytes);
     }
 }
@@ -189,6 +199,10 @@ impl Carrier for Tcp {
 
     fn round_trip(&self) -> Duration {
         lock(&self.lanes).round_trip
+    }
+
+    fn ip_bytes(&self) -> u64 {
+        self.meter.bytes()
     }
 
     fn trust(&self) {

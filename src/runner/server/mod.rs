@@ -45,6 +45,8 @@ const CALLERS_AT_ONCE: usize = 128;
 pub fn serve(folder: &Folder) -> anyhow::Result<()> {
     let server =
         Server::new(folder).with_context(|| format!("cannot run jobs for {}", folder.data().display()))?;
+    super::memory::allow_huge_pages(true);
+    super::memory::release_code();
     // Never dropped, even in a panic. Its sockets close only as the process dies, so an agent that sees them close
     // cannot take the runner for alive and skip the sweep.
     Ok(Box::leak(Box::new(server)).run()?)

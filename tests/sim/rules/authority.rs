@@ -82,8 +82,8 @@ fn an_edge_defines_orders_reports_and_grants_nothing_for_another_site() {
     let mut fleet = thief("{kind: workflow, name: w, overlap: refuse, steps: [{name: s, run: sleep 1h}]}");
     let run = fleet.run("hub", "w", &["south"]);
     let plan = |fleet: &mut Fleet, root| {
-        let plan = fleet.node("hub").plan_run(Fleet::request("w", &[root])).unwrap().plan;
-        Payload::Inline(plan.into_bytes().into())
+        let mut plan = fleet.node("hub").plan_run(Fleet::request("w", &[root])).unwrap().plan;
+        Payload::Inline(plan.encode().into())
     };
     let plans = [plan(&mut fleet, "s1"), plan(&mut fleet, "hub")];
     let identity = fleet.machine("a").identity.clone();

@@ -208,7 +208,7 @@ impl Member<'_> {
                 }
                 continue;
             };
-            let early = hurry.filter(|pause| *pause < check.every().into());
+            let early = hurry.filter(|pause| *pause < Duration::from(check.every()));
             hurry = early.map(|pause| pause * 2);
             sleep(early.unwrap_or(check.every().into())).await;
             let _turn = self.keeper.checks.acquire().await;

@@ -1,0 +1,54 @@
+//! A way to the admin actor from within the agent, for one caller.
+
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::time::timeout;
+
+use super::Caller;
+use super::messages::{Answer, Message, Request};
+use crate::engine::Refusal;
+
+pub type Question = (Caller, Request, oneshot::Sender<Answer>);
+
+#[derive(Clone)]
+pub struct Handle {
+    caller: Caller,
+    questions: mpsc::Sender<Question>,
+    changes: watch::Receiver<()>,
+}
+
+impl Handle {
+    /// For the owner of the node's folder.
+    pub fn new(questions: mpsc::Sender<Question>, changes: watch::Receiver<()>) -> Self {
+        Self { caller: Caller::Owner, questions, changes }
+    }
+
+    pub fn for_caller(&self, caller: Caller) -> Self {
+        let mut changes = self.changes.clone();
+        changes.mark_unchanged();
+        Self { caller, questions: self.questions.clone(), changes }
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
+    pub async fn ask<M: Message>(&self, message: M) -> Answer<M::Reply> {
+        let (to, answer) = oneshot::channel();
+        let _ = self.questions.send((self.caller.clone(), message.into(), to)).await;
+        let reply = answer.await.ok().transpose()?.and_then(M::take);
+        reply.ok_or_else(|| Refusal::new("the agent is stopping"))
+    }
+
+    /// Returns when a record has been written or a peer has come or gone. Some alarms change with neither, so it
+    /// also returns after `at_latest`.
+    pub async fn changed(&mut self, at_latest: Duration) {
+        let change = async {
+            if self.changes.changed().await.is_err() {
+                std::future::pending().await
+            }
+        };
+        let _ = timeout(at_latest, change).await;
+    }
+}

@@ -1,0 +1,209 @@
+//! One run: its steps as a graph and a timeline, its waves, and its assignments as a grid and a list.
+
+use std::collections::BTreeMap;
+
+use axum::extract::Path;
+use maud::{Markup, html};
+
+use super::frame::Section;
+use super::parts::{self, bar, chips, facts, label, lasted, number, pager, pill, sentence, table, when};
+use super::place::{Place, Visit};
+use super::{graph, runs, timeline};
+use crate::admin::messages::{self as m, Control, Filter};
+use crate::admin::paging::Page;
+use crate::admin::views::{Assignment, GridRow, Outline, RunHead, RunState, State, Step, Wave, word};
+use crate::model::name::Name;
+use crate::web::failure::Outcome;
+
+const STEPS: usize = 30;
+const GRID_ROWS: usize = 20;
+const ASSIGNMENTS: usize = 25;
+
+fn buttons(visit: &Visit, RunHead { summary, waves, .. }: &RunHead, counts: &BTreeMap<State, u32>) -> Markup {
+    let (state, is_open) = (summary.state, !summary.state.is_final());
+    let offered = [
+        (Control::Advance, "Release the next wave", is_open && waves.iter().any(|wave| !wave.released)),
+        (Control::Pause, "Pause", is_open && state != RunState::Paused),
+        (Control::Resume, "Resume", state == RunState::Paused),
+        (Control::Retry, "Retry", counts.keys().any(|it| it.is_failure() || *it == State::Cancelled)),
+        (Control::Cancel, "Cancel", is_open),
+    ];
+    html! { .actions { @for (control, label, applies) in offered { @if applies { (visit.button(summary.id, control, label)) } } } }
+}
+
+fn wave(index: usize, wave: &Wave) -> Markup {
+    let open = if wave.released { State::Running } else { State::Waiting };
+    let counts = [
+        (State::Completed, wave.succeeded),
+        (State::Failed, wave.ended - wave.succeeded),
+        (open, wave.roots - wave.ended),
+    ];
+    let counts =
+        counts.into_iter().filter(|(_, count)| *count > 0).map(|(state, count)| (state, count as u32));
+    html! {
+        li {
+            strong { "Wave " (index + 1) }
+            (bar(&counts.collect()))
+            span.muted {
+                @if wave.released { (number(wave.succeeded)) " of " (number(wave.roots)) " succeeded" }
+                @else { (number(wave.roots)) " not released" }
+            }
+        }
+    }
+}
+
+/// So that colour is not all that tells states apart.
+fn sign(state: State) -> &'static str {
+    match state {
+        State::Completed => "✓",
+        State::Failed | State::Interrupted => "✕",
+        State::Running => "●",
+        State::Retrying => "↻",
+        State::AwaitingApproval => "?",
+        State::Cancelled | State::Skipped => "–",
+        State::Pending | State::Waiting | State::Ready => "",
+    }
+}
+
+/// The keyboard reaches a cell through its row's name and the list below, and not through hundreds of stops.
+fn grid(here: &Place, steps: &[Name], rows: &Page<GridRow>) -> Markup {
+    html! {
+        .scroll {
+            table.grid.steep[steps.len() > 10] {
+                thead { tr { th scope="col" { "Target" } @for step in steps { th scope="col" { span title=(step) { (step) } } } td {} } }
+                tbody {
+                    @for row in &rows.items {
+                        tr {
+                            th scope="row" { a href=(here.without(&["rows", "offset"]).with("search", &row.target)) { (row.target) } }
+                            @for (cell, step) in row.cells.iter().zip(steps) {
+                                td {
+                                    @if let Some((id, state)) = cell {
+                                        a.cell.(word(state)) href={ "/assignments/" (id) } tabindex="-1" title={ (step) ": " (label(state)) } { (sign(*state)) }
+                                    }
+                                }
+                            }
+                            td.wide {}
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn assignment(it: &Assignment) -> Markup {
+    html! {
+        tr id={ "assignment-" (it.id) } {
+            th scope="row" { a href={ "/assignments/" (it.id) } { (it.step) } }
+            td { (it.target) }
+            td.muted { (it.node) }
+            td { (pill(it.state)) }
+            td.number { @if it.attempts > 0 { (it.attempts) } }
+            td.wide { @if let Some(reason) = &it.reason { (sentence(reason)) } }
+        }
+    }
+}
+
+fn requests(head: &RunHead) -> Markup {
+    html! {
+        @for request in head.requests.iter().rev().take(ASSIGNMENTS) {
+            tr {
+                th scope="row" { (request.action) }
+                td { (request.user.as_ref().map_or("the owner", Name::as_str)) @if let Some(node) = &request.by { span.muted { " at " (node) } } }
+                td { (when(Some(request.at))) }
+                td.wide {
+                    @if let Some(first) = request.waiting_for.first() {
+                        "Has yet to reach " (first)
+                        @if request.waiting_for.len() > 1 { " and " (number(request.waiting_for.len() - 1)) " more" }
+                        ". "
+                    }
+                    @for (node, refusal) in request.refusals.iter().take(3) { (node) ": " (parts::prose(refusal)) ". " }
+                }
+            }
+        }
+    }
+}
+
+pub fn total(steps: &[&Step]) -> BTreeMap<State, u32> {
+    let mut counts = BTreeMap::new();
+    steps
+        .iter()
+        .flat_map(|step| &step.counts)
+        .for_each(|(state, count)| *counts.entry(*state).or_default() += count);
+    counts
+}
+
+pub async fn page(visit: Visit, Path(run): Path<String>) -> Outcome {
+    let (agent, here) = (&visit.visitor.agent, &visit.here);
+    let Outline { head, steps } = agent.ask(m::Outline { run }).await?;
+    let steps: Vec<&Step> = steps.iter().filter(|step| !step.counts.is_empty()).collect();
+    let (summary, counts) = (&head.summary, total(&steps));
+    let filter =
+        Filter { step: here.get("step")?, state: here.choice("state")?, search: here.get("search")? };
+    let [step_window, row_window, window] =
+        [here.window("steps", STEPS)?, here.window("rows", GRID_ROWS)?, here.window("offset", ASSIGNMENTS)?];
+    let shown = step_window.of(steps.iter().copied());
+    let columns: Vec<Name> = shown.items.iter().map(|step| step.name.clone()).collect();
+    let (rows, assignments) = tokio::try_join!(
+        agent.ask(m::Grid {
+            run: summary.id.to_string(),
+            steps: columns.clone(),
+            filter: filter.clone(),
+            window: row_window
+        }),
+        agent.ask(m::Assignments { id: summary.id.to_string(), filter: filter.clone(), window })
+    )?;
+    let (assignments, all) =
+        (assignments.page, html! { "all " b { (number(counts.values().sum::<u32>())) } });
+    let by_state = counts.iter().map(|(state, count)| {
+        (word(state), html! { i.dot.(word(state)) {} (label(state)) " " b { (number(count)) } })
+    });
+    let params = head.params.iter().map(|(name, value)| (name, value.as_str()));
+    let content = html! {
+        header.page {
+            h1 { bdi { (summary.workflow) } " " span #state { (pill(summary.state)) } }
+            (buttons(&visit, &head, &counts))
+        }
+        @if let Some(reason) = &head.reason { p #reason.notice { (sentence(reason)) } }
+        section #summary.card.padded {
+            (facts([
+                ("Run", Some(html! { code title=(summary.id) { (format!("{:.8}", summary.id)) } })),
+                ("Started by", Some(runs::starter(summary))),
+                ("Started", Some(when(Some(summary.submitted)))),
+                ("Took", Some(html! { (lasted(summary.submitted, summary.ended)) })),
+                ("Parameters", (!head.params.is_empty()).then(|| parts::pairs(params))),
+                ("Shown", head.partial.then(|| html! { "only a part of a larger run" })),
+            ]))
+            (bar(&counts))
+        }
+        @if !head.waves.is_empty() {
+            section #waves.card { header { h2 { "Rollout" } } ol.waves { @for (index, it) in head.waves.iter().enumerate() { (wave(index, it)) } } }
+        }
+        section #graph.card { header { h2 { "Steps" } } (graph::draw(here, &steps)?) }
+        section #timeline.card {
+            header { h2 { "Timeline" } }
+            (timeline::draw(summary, &shown.items))
+            (pager(here, "steps", step_window, &shown, "steps"))
+        }
+        section #assignments.card {
+            header {
+                h2 { "Assignments" }
+                (chips(here, "state", [(String::new(), all)].into_iter().chain(by_state)))
+                @if let Some(step) = &filter.step {
+                    nav.chips aria-label="By step" { a aria-current="true" href=(here.without(&["step", "offset", "rows"])) { "step " (step) " ✕" } }
+                }
+                (parts::search(here, "Find a target", &["state", "step"]))
+            }
+            @if assignments.total == 0 { (parts::empty("No assignment fits.")) } @else {
+                (grid(here, &columns, &rows))
+                (pager(here, "rows", row_window, &rows, "targets"))
+                (table(&["Step", "Target", "Node", "State", "#Attempts", "Reason"], html! { @for it in &assignments.items { (assignment(it)) } }))
+                (pager(here, "offset", window, &assignments, "assignments"))
+            }
+        }
+        @if !head.requests.is_empty() {
+            section #requests.card { header { h2 { "Requests" } } (table(&["Action", "By", "When", "Outcome"], requests(&head))) }
+        }
+    };
+    visit.frame(Section::Runs, summary.workflow.as_str(), content).await
+}
