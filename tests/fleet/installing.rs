@@ -129,3 +129,10 @@ fn the_upgrade_example_reverts_a_bad_agent_and_rolls_a_good_one_out_a_voter_at_a
     assert_eq!(hub.wait(&long), "completed");
     assert_eq!(sandbox.ran().len(), 3);
 }
+
+#[test]
+fn the_upgrade_example_knows_the_words_for_a_site_that_cannot_spare_a_voter() {
+    let words = outstation::engine::site::voters::resilience(3, 3, 2).replace(' ', "");
+    let script = fs::read_to_string(repository("config/examples/upgrade/upgrade.sh")).unwrap();
+    assert_holds(script, words.split_once(':').unwrap().0);
+}

@@ -25,7 +25,7 @@ mates=$(ask status | sed 's/.*"voters":\[\([^]]*\)\].*"learners":\[\([^]]*\)\].*
 if ask show "$OUTSTATION_RUN" | grep -Eq "\"node\":($mates),\"state\":\"(failed|interrupted)\""; then
     fail "not tried, since it failed on another node of this site"
 fi
-if ask status | grep -Eq 'survivesnofurtherfailure|"kind":"quorum"'; then
+if ask status | grep -Eq 'Thesitesurvivesnofurtherfailure|"kind":"quorum"'; then
     echo "The site cannot spare a voter now."
     exit 75
 fi
