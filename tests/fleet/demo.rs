@@ -1,7 +1,7 @@
 //! `outstation demo` tells its story, and leaves nothing behind however it ends.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use rustix::process::Signal;
 
@@ -46,6 +46,15 @@ fn the_demo_leaves_nothing_after_a_signal() {
         let mut demo = sandbox.spawn("demo");
         demo.await_output("At the hub");
         assert!(sandbox.processes().len() > 12);
+        let link = demo
+            .out()
+            .split_whitespace()
+            .find(|word| word.starts_with("http://127.0.0.1:"))
+            .unwrap()
+            .to_owned();
+        let mut curl = Command::new("curl");
+        curl.args(["--silent", "--noproxy", "*", "--include", &link]);
+        assert_holds(Running::start(curl).finish().exits(0).out.to_lowercase(), "set-cookie:");
         demo.process().signal(signal);
         if signal == Signal::INT {
             assert_eq!(demo.finish().exits(130).err, "");

@@ -59,7 +59,7 @@ impl<'a> Fleet<'a> {
     /// Returns the link between Tromso and the hub.
     pub fn start(&mut self) -> Outcome<Wire> {
         self.run(HUB, &format!("init --name {HUB} --site head-office --listen {ANY_PORT}"))?;
-        self.sandbox.start_agent(HUB, "")?;
+        self.sandbox.start_agent(HUB, &format!("--http {ANY_PORT}"))?;
         self.until(HUB, "an answer", Ping {}, Some)?;
         let listening = format!("--listen {ANY_PORT}");
         for node in OSLO {

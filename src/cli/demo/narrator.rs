@@ -12,7 +12,7 @@ use crate::cli::agent::{STOP_SIGNALS, on_signals};
 use crate::cli::failure::{Failure, Outcome};
 use crate::cli::output::{json, one_line};
 
-const LETTER_TIME: Duration = Duration::from_millis(19);
+const LETTER_TIME: Duration = Duration::from_millis(17);
 const WIDEST_COLUMNS: usize = 100;
 const INDENT: &str = "   ";
 

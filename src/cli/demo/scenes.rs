@@ -7,7 +7,7 @@ use rustix::process::Pid;
 
 use super::fleet::{BERGEN, Fleet, HUB, OSLO, SHOPS, TROMSO};
 use super::wire::Wire;
-use crate::admin::messages::{Approvals, Nodes, Services, Show, ShowSet, Status};
+use crate::admin::messages::{Approvals, Console, Nodes, Services, Show, ShowSet, Status};
 use crate::admin::views::{Approval, Run, RunState, State};
 use crate::cli::failure::Outcome;
 use crate::cli::output::{list, word};
@@ -43,7 +43,13 @@ fn introduce(fleet: &mut Fleet) -> Outcome<Wire> {
         (nodes.len() == expected).then_some(nodes)
     })?;
     narrator.say(format!("Connected to the hub: {}.", list(edges.iter().map(|node| &node.name))))?;
+    show_console(fleet, "To follow along in the hub's console, open this link, which works once:")?;
     Ok(wire)
+}
+
+fn show_console(fleet: &Fleet, words: &str) -> Outcome {
+    fleet.narrator.say(words)?;
+    fleet.narrator.show(fleet.ask(HUB, Console {})?.url)
 }
 
 /// A shop's part of the run, as the state of its first step that has not completed.
@@ -215,7 +221,8 @@ fn take_leave(fleet: &Fleet) -> Outcome {
     if !narrator.will_linger() {
         return narrator.say("On a terminal, the fleet stays up for you to look around.");
     }
-    narrator.say("The fleet is still up. In another terminal, try:")?;
+    show_console(fleet, "The fleet is still up. Here is a new link to the console:")?;
+    narrator.say("Or, in another terminal:")?;
     narrator
         .show(format!("export OUTSTATION_DATA={}", shell_words::quote(&fleet.path(HUB).to_string_lossy())))?;
     narrator.show("outstation nodes; outstation runs; outstation service show ledger")?;
