@@ -109,6 +109,10 @@ impl Agent {
 
     pub fn execute(self, session: &Session) -> Outcome {
         if let Some(Setup::Install(install)) = self.setup {
+            if self.http.is_some() || self.replace_stuck {
+                let refusal = Refusal::new("the unit passes no options to the agent");
+                return Err(Failure::Usage(refusal.hint("leave them out, and set `http` in node.toml")));
+            }
             return install.execute(session);
         }
         let (home, began) = (&session.home, Instant::now());

@@ -26,6 +26,7 @@ fn the_unit_is_the_packages_with_other_paths_quoted_as_systemd_wants_them() {
     assert_holds(&unit, r#"RequiresMountsFor="/srv/100%% \"$HOME\"""#);
     assert_holds(&unit, r#"ConditionPathExists=/srv/100%% "$HOME"/grant.json"#);
     print("'/srv/a\nExecStartPre=/bin/false'", "/bin/o").fails(2, "cannot hold the path");
+    sandbox.run("agent --http 127.0.0.1:0 install --print").fails(2, "set `http` in node.toml");
     print("/srv/a", r#""/opt/it's/outstation""#).fails(2, "cannot hold the path");
 }
 
