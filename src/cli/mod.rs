@@ -252,7 +252,7 @@ fn execute() -> Outcome {
     // An option counts over a variable. A command must never go to another node than was meant.
     let [local, as_user, afar] = ["data", "credential", "remote"].map(|id| matches.value_source(id));
     match (as_user.max(afar), credential) {
-        (wanted, _) if wanted.is_none() || wanted < local || command.is_inside_a_job() => {}
+        (wanted, _) if wanted.is_none() || wanted < local || command.names_no_node() => {}
         (wanted, _) if wanted == local => {
             return usage("both a data folder and a remote node are named", "give --data or --credential");
         }
@@ -272,10 +272,17 @@ fn execute() -> Outcome {
 }
 
 impl Command {
-    fn is_inside_a_job(&self) -> bool {
+    fn names_no_node(&self) -> bool {
         matches!(
             self,
-            Self::Context | Self::Heartbeat | Self::Ask(_) | Self::Runner | Self::Guard | Self::Become { .. }
+            Self::Context
+                | Self::Heartbeat
+                | Self::Ask(_)
+                | Self::Runner
+                | Self::Guard
+                | Self::Become { .. }
+                | Self::Completions(_)
+                | Self::Schema
         )
     }
 

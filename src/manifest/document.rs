@@ -90,7 +90,7 @@ fn group(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Group {
 }
 
 fn task(fields: &Fields, folder: &mut Folder) -> Task {
-    if !fields.at_most_one() {
+    if !fields.at_most_one_rival() {
         fields.missing("`run` or `command`");
     }
     let mut working = WorkingFolder::new(folder);
@@ -102,7 +102,7 @@ fn task(fields: &Fields, folder: &mut Folder) -> Task {
 fn schedule(fields: &Fields, spots: &mut Vec<(Spot, Span)>) -> Option<Definition> {
     mark(spots, fields, &[("workflow", Spot::Workflow), ("params", Spot::Params)]);
     mark(spots, fields, &[("target", Spot::Roots), ("group", Spot::Roots), ("service", Spot::Service)]);
-    fields.at_most_one();
+    fields.at_most_one_rival();
     let cron = fields.require("cron", value::cron);
     let missed = fields.get("missed", |node| value::choice(node, MISSED)).unwrap_or_default();
     if fields.node("scaleset").or(fields.node("capacity")).is_some() {

@@ -79,7 +79,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Refuses more than one of the shape's rivals, and tells whether there is any.
-    pub fn at_most_one(&self) -> bool {
+    pub fn at_most_one_rival(&self) -> bool {
         let mut given = self.rivals.iter().filter_map(|key| self.entry(key));
         let Some(first) = given.next() else { return false };
         if let Some(second) = given.next() {

@@ -15,6 +15,8 @@ use crate::model::definition::Document;
 use crate::model::limits::DOCUMENTS_PER_APPLY;
 
 const EXTENSIONS: &[&str] = &["yaml", "yml", "json"];
+/// An editor's schema is kept beside the manifests.
+const SCHEMA_ENDING: &[u8] = b".schema.json";
 
 struct Candidate {
     path: PathBuf,
@@ -122,5 +124,8 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+    let is_schema = path.as_os_str().as_encoded_bytes().ends_with(SCHEMA_ENDING);
+    let has_extension =
+        |known: &&str| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(known));
+    !is_schema && EXTENSIONS.iter().any(has_extension)
 }

@@ -81,12 +81,12 @@ pub fn capacity(node: &Node) -> Checked<u32> {
 
 /// A process, or a provider. That may stand beside `instance` or inside it.
 fn maker(fields: &Fields, working: &mut WorkingFolder) -> (Task, Option<Provider>) {
-    if !fields.at_most_one() {
+    if !fields.at_most_one_rival() {
         fields.missing("`instance` or `provider`");
     }
     let instance = fields.nested("instance", &INSTANCE);
     if let Some(instance) = &instance {
-        if !instance.at_most_one() {
+        if !instance.at_most_one_rival() {
             instance.missing("`run` or `command`");
         }
         if instance.node("provider").is_none() {

@@ -16,7 +16,7 @@ use crate::model::time::Period;
 
 pub fn service(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> Service {
     mark(spots, fields, &[("site", Spot::Site)]);
-    if !fields.at_most_one() && fields.node("start").is_none() {
+    if !fields.at_most_one_rival() && fields.node("start").is_none() {
         fields.missing("`run`, `command` or `start`");
     } else if fields.node("stop").is_none() {
         if fields.node("run").or(fields.node("command")).is_none() {

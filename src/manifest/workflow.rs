@@ -69,7 +69,7 @@ pub fn read(
 
 fn step(fields: &Fields, working: &mut WorkingFolder) -> Option<Step> {
     let name = fields.require("name", value::name);
-    if !fields.at_most_one() {
+    if !fields.at_most_one_rival() {
         fields.missing("one of `task`, `run`, `command` and `approval`");
     }
     let flow = flow(fields);

@@ -14,6 +14,18 @@ fn the_published_schema_is_current() {
     );
 }
 
+#[test]
+fn a_schema_beside_the_manifests_is_not_taken_for_one() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("manifest.schema.json"), manifest::schema().to_string()).unwrap();
+    std::fs::write(
+        folder.path().join("t.json"),
+        json!({"kind": "task", "name": "t", "run": "date"}).to_string(),
+    )
+    .unwrap();
+    assert_eq!(manifest::load(&[folder.path().to_owned()]).unwrap().documents.len(), 1);
+}
+
 /// Empty if the document is read without complaint.
 fn complaints(document: &Value) -> String {
     let folder = tempfile::tempdir().unwrap();
