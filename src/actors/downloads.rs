@@ -10,12 +10,11 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::peer::Line;
 use super::pieces::{append, hashed, unpack};
-use crate::model::frame::{Ask, Frame, Item, Part, Piece};
+use crate::model::frame::{Ask, Frame, Item, Part, Piece, RANGES_PER_ASK};
 use crate::model::id::Hash;
 use crate::model::limits::BLOB_BYTES;
 
 const PIECES_WAITING: usize = 32;
-const RANGES_PER_ASK: usize = 4096;
 
 /// The starts of blobs and lists of chunks whose connection broke. All peers' actors are on one thread.
 #[derive(Default)]

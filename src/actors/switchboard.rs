@@ -3,13 +3,14 @@
 //! It keeps one connection for each key in each direction. Two nodes of a site that dial each other so have
 //! two, which costs a little on their LAN and needs no agreement on who gives way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use actix::{Actor, AsyncContext, Context, Handler, Message, MessageResult, SpawnHandle, WrapFuture};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
 
 use super::dialer::{Dialer, Office, Reach};
 use super::evaluator::Dialing;
@@ -113,11 +114,15 @@ impl Actor for Switchboard {
 }
 
 async fn accept(office: Office) {
-    let strangers = Arc::new(Semaphore::new(STRANGERS));
+    let mut strangers: VecDeque<JoinHandle<()>> = VecDeque::new();
     while let Some(connection) = office.endpoint.accept().await {
-        let Ok(permit) = Arc::clone(&strangers).try_acquire_owned() else { continue };
+        strangers.retain(|greeting| !greeting.is_finished());
+        // The oldest gives way, so that silent connections cannot keep members out.
+        if strangers.len() >= STRANGERS {
+            strangers.pop_front().iter().for_each(JoinHandle::abort);
+        }
         let Office { shared, switchboard, .. } = office.clone();
-        actix::spawn(async move {
+        strangers.push_back(actix::spawn(async move {
             let remote = connection.remote();
             match greeting::as_listener(connection, &shared).await {
                 Ok(Some(greeted)) if greeted.for_group => {
@@ -126,8 +131,7 @@ async fn accept(office: Office) {
                 Ok(greeted) => greeted.into_iter().for_each(|greeted| switchboard.do_send(Arrived(greeted))),
                 Err(error) => tracing::debug!("turned {remote} away: {}", error.to_string().escape_debug()),
             }
-            drop(permit);
-        });
+        }));
     }
 }
 

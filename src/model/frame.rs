@@ -20,6 +20,8 @@ pub const GREETING_BYTES: usize = 16 * 1024;
 pub const FRAME_BYTES: usize = 8 * 1024 * 1024;
 /// What a piece, or an answer about a log, unpacks to at most.
 pub const PIECE_BYTES: usize = 256 * 1024;
+/// On a connection. A question with more gets `Lacking`.
+pub const RANGES_PER_ASK: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Greeting {

@@ -19,6 +19,7 @@ mod failovers;
 mod file_runs;
 mod harness;
 mod installing;
+mod hostile;
 mod job_health;
 mod leases;
 mod link;

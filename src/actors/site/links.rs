@@ -23,6 +23,8 @@ use crate::site::{Group, Host};
 
 /// In each direction of one connection.
 const CALLS_AT_ONCE: usize = 4096;
+/// A larger call counts as several.
+const BYTES_PER_CALL: usize = 32 * 1024;
 const REDIAL_PAUSES: (Duration, Duration) = (Duration::from_millis(20), Duration::from_secs(5));
 
 #[derive(Serialize, Deserialize)]
@@ -119,7 +121,8 @@ impl Links {
             loop {
                 match codec::decode(&reader.recv(MAX_ITEM_BYTES).await?)? {
                     Message::Call(ticket, bytes) => {
-                        let permit = Arc::clone(&calls).try_acquire_owned()?;
+                        let weight = bytes.len().div_ceil(BYTES_PER_CALL).max(1) as u32;
+                        let permit = Arc::clone(&calls).try_acquire_many_owned(weight)?;
                         let (group, outbox, name) =
                             (Rc::clone(&group), line.outbox.clone(), grant.seat.name.clone());
                         actix::spawn(async move {

@@ -112,7 +112,9 @@ impl Exchange {
         both.then(|| Frame::Heads(Holding { stream: id, positions: stream.heads().collect() }))
     }
 
-    pub fn handle_heads(&mut self, Holding { stream, positions }: Holding) {
+    /// Only the incarnations that we hold bear on what we send.
+    pub fn handle_heads(&mut self, Holding { stream, mut positions }: Holding, streams: &Streams) {
+        positions.retain(|head| streams.get(&stream).is_some_and(|it| it.reach(head.incarnation) > 0));
         if let Some(held) = self.held.get_mut(&stream).filter(|held| !held.exhaustive) {
             held.exhaustive = true;
             held.marks.extend(positions);

@@ -8,7 +8,7 @@ use super::peers::Peer;
 use crate::engine::Node;
 use crate::engine::effect::{Effect, PeerEffect, PeerId};
 use crate::model::entry::Entry;
-use crate::model::frame::{Ask, Frame, Item};
+use crate::model::frame::{Ask, Frame, Item, RANGES_PER_ASK};
 use crate::model::id::Hash;
 
 const ITEMS_IN_FLIGHT: usize = 64;
@@ -136,7 +136,9 @@ impl Node {
 
     pub(super) fn handle_want(&mut self, id: PeerId, asks: Vec<Ask>) {
         for ask in asks.into_iter().take(ITEMS_IN_FLIGHT) {
-            if self.peers.connected.get(&id).is_some_and(|peer| self.may_serve(peer, ask.item)) {
+            if ask.ranges.len() > RANGES_PER_ASK {
+                self.send(id, Frame::Lacking(ask.item));
+            } else if self.peers.connected.get(&id).is_some_and(|peer| self.may_serve(peer, ask.item)) {
                 self.tell(id, PeerEffect::Serve(ask));
             } else {
                 self.handle_unserved(id, ask.item);

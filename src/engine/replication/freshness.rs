@@ -8,7 +8,7 @@ use crate::model::time::{Period, SteadyTime};
 
 /// Less than it takes a lost packet to be sent again on a timer.
 const SLACK: Period = Period(20);
-/// Past this, a peer's late word is dropped, and it says it again on the next connection.
+/// In positions. Past this, a peer's late word is dropped, and it says it again on the next connection.
 const DOUBTS_KEPT: usize = 64 * 1024;
 
 pub struct Freshness {
@@ -19,6 +19,7 @@ pub struct Freshness {
     /// When we asked for the confirmation that is on its way, and what it will settle.
     asked: Option<(SteadyTime, Vec<Holding>)>,
     doubted: Vec<Holding>,
+    doubts: usize,
 }
 
 fn before(time: SteadyTime, period: Period) -> SteadyTime {
@@ -27,7 +28,7 @@ fn before(time: SteadyTime, period: Period) -> SteadyTime {
 
 impl Freshness {
     pub fn new(now: SteadyTime) -> Self {
-        Self { opened: now, base: now, least_round_trip: None, asked: None, doubted: Vec::new() }
+        Self { opened: now, base: now, least_round_trip: None, asked: None, doubted: Vec::new(), doubts: 0 }
     }
 
     /// What our own frames are stamped with.
@@ -41,7 +42,10 @@ impl Freshness {
         if now.since(self.base + age) <= SLACK {
             return holdings;
         }
-        self.doubted.extend(holdings.into_iter().take(DOUBTS_KEPT.saturating_sub(self.doubted.len())));
+        self.doubted.extend(holdings.into_iter().take_while(|holding| {
+            self.doubts = self.doubts.saturating_add(holding.positions.len().max(1));
+            self.doubts <= DOUBTS_KEPT
+        }));
         Vec::new()
     }
 
@@ -55,14 +59,14 @@ impl Freshness {
 
     pub fn poll(&mut self, now: SteadyTime) -> Option<Frame> {
         (self.asked.is_none() && !self.doubted.is_empty()).then(|| {
-            self.asked = Some((now, std::mem::take(&mut self.doubted)));
+            (self.asked, self.doubts) = (Some((now, std::mem::take(&mut self.doubted))), 0);
             Frame::Confirm
         })
     }
 
     /// The next round of the exchange vouches for everything again.
     pub fn forget_doubts(&mut self) {
-        (self.asked, self.doubted) = Default::default();
+        (self.asked, self.doubted, self.doubts) = Default::default();
     }
 
     pub fn is_settled(&self) -> bool {

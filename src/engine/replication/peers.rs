@@ -303,7 +303,7 @@ impl Node {
             Frame::Digest { round, digest } => reply = exchange.handle_digest(round, digest),
             Frame::Tips { round, tips } => exchange.handle_tips(round, &tips),
             Frame::Puzzled(stream) => reply = exchange.handle_puzzled(stream, &self.known.streams),
-            Frame::Heads(heads) => exchange.handle_heads(heads),
+            Frame::Heads(heads) => exchange.handle_heads(heads, &self.known.streams),
             Frame::Stored => exchange.handle_stored(),
             Frame::Confirm => exchange.owes_confirmation = true,
             _ => {}
