@@ -84,7 +84,7 @@ async fn handshakes_that_never_finish_cost_little_and_keep_nobody_out() {
     let mut sockets = begin_tcp_handshakes(address).await;
     assert!(matches!(soon(sockets[0].read(&mut [0])).await, Ok(0) | Err(_)), "the oldest gives way");
     a_node_joins_and_works(&hub, &sandbox).await;
-    before.assert_unharmed(&hub, 96 * MIB);
+    before.assert_unharmed(&hub, 64 * MIB);
 }
 
 #[tokio::test]
@@ -98,5 +98,5 @@ async fn connections_that_never_greet_cost_little_and_keep_nobody_out() {
     let silent: Vec<Connection> = soon(dials.buffer_unordered(16).collect()).await;
     soon(select_all(silent[..16].iter().map(|oldest| Box::pin(oldest.closed())))).await;
     a_node_joins_and_works(&hub, &sandbox).await;
-    before.assert_unharmed(&hub, 128 * MIB);
+    before.assert_unharmed(&hub, 64 * MIB);
 }

@@ -296,6 +296,6 @@ async fn oversized_truncated_and_garbled_frames_crash_nothing_and_take_bounded_m
     assert_holds(soon(line.0.connection.closed()).await, "more than it reads");
 
     scene.assert_nothing_ran_and_all_works();
-    before[0].assert_unharmed(&scene.hub, 48 * MIB);
+    before[0].assert_unharmed(&scene.hub, 32 * MIB);
     before[1].assert_unharmed(&scene.mate, 32 * MIB);
 }

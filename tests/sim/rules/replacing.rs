@@ -4,7 +4,7 @@ use outstation::engine::tasking::{RunState, State};
 use outstation::model::grant::{Role, Seat};
 use outstation::model::id::RunId;
 
-use super::shops;
+use super::{SHOPS, shops};
 use crate::fleet::{Fleet, name};
 
 const CHAIN: &str = "{kind: workflow, name: w, steps: [
@@ -125,4 +125,37 @@ fn a_node_is_replaced_once_and_only_by_its_like() {
     assert!(seat(&mut fleet, "c", Some("c"), None).unwrap().replaces.is_some());
     replace(&mut fleet, "a", "new");
     assert!(seat(&mut fleet, "other", None, Some("a")).is_err(), "a second time");
+}
+
+#[test]
+fn whenever_a_box_dies_one_retry_finishes_its_work_and_repeats_nothing_that_a_survivor_saw_completed() {
+    for seed in 0..12 {
+        let mut fleet = Fleet::new(seed);
+        for (node, site) in [("a", "a"), ("mate", "a"), ("b", "b")] {
+            fleet.join_edge(node, site);
+        }
+        fleet.link("mate", "a");
+        fleet.apply(
+            "hub",
+            &format!("{SHOPS}\n{}", CHAIN.replace("sleep 10s", "sleep 200ms, select: {type: till}")),
+        );
+        // What the box completed and told nobody of runs again.
+        (fleet.rough, fleet.promises.rolled_back) = (true, true);
+        let run = fleet.try_run("hub", "w", &[["north", "chain"][seed as usize % 2]]).unwrap();
+        fleet.pass_millis(seed * 150);
+        fleet.power_off(fleet.index("a"));
+        replace(&mut fleet, "a", "new");
+        fleet.settle();
+        let mut completed = fleet.states("hub", run);
+        completed.retain(|_, state| *state == State::Completed);
+        fleet.launches.clear();
+        let _ = fleet.at("hub", |hub| hub.handle_retry(run, None));
+        fleet.settle();
+        assert_eq!(
+            ["hub", "new"].map(|it| fleet.run_state(it, run)),
+            [Some(RunState::Completed); 2],
+            "seed {seed}"
+        );
+        assert!(!fleet.launched().iter().any(|job| completed.contains_key(job)), "seed {seed}");
+    }
 }
