@@ -121,6 +121,7 @@ impl Node {
                 self.refolding.revoked_news |= self.known.members.is_revoked(&stream.author);
                 self.known.secrets.note_cleared(&stream);
                 self.site.charter_due |= self.site.log().is_empty() && !self.known.me.seat.is_hub();
+                self.site.charter_due |= self.is_yet_to_found(&stream.audience);
                 self.site.charter_due |=
                     self.known.sets.orders_for(&self.known.me.seat.site).next().is_some();
                 self.site.founding_due |=

@@ -136,7 +136,15 @@ impl Node {
         if grant.key == self.known.me.key {
             return Err(Refusal::new("a node cannot revoke itself"));
         }
-        self.check_governs(grant.seat.role, "revoke")
+        self.check_governs(grant.seat.role, "revoke")?;
+        if self.known.recovery.is_unsure() {
+            let message =
+                "this hub's data is an old copy, and a revocation would void all that it has yet to get back";
+            return Err(
+                Refusal::new(message).hint("run `outstation sync` first, or else `outstation trust-data`")
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn retire(&mut self, grant: &Grant, dead: bool) {

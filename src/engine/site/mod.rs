@@ -198,14 +198,24 @@ impl Node {
         else {
             return false;
         };
-        let voters = self.site.bulletins.get(&(site.clone(), Topic::Voters));
-        let has_begun = voters.is_some_and(|bulletin| bulletin.version.0 >= Fence::new(group.epoch, 0));
         let is_alone = self.may_have_begun() && known.site_mates(site).count() == 1;
         group.founder == known.me.key
             && known.streams.is_cleared(location)
             && known.streams.is_sound(&known.own_reports())
             && !known.recovery.is_unsure()
-            && (is_alone || !has_begun)
+            && (is_alone || !self.has_begun(group))
+    }
+
+    fn has_begun(&self, group: &GroupId) -> bool {
+        let voters = self.site.bulletins.get(&(self.known.me.seat.site.clone(), Topic::Voters));
+        voters.is_some_and(|bulletin| bulletin.version.0 >= Fence::new(group.epoch, 0))
+    }
+
+    /// Whether a clearance of these records may be what its founding waits for. Its log need not be empty by then.
+    pub(super) fn is_yet_to_found(&self, cleared: &Audience) -> bool {
+        let me = &self.known.me;
+        matches!(cleared, Audience::Orders(site) | Audience::Reports(site) if *site == me.seat.site)
+            && self.site.group(&me.seat.site).is_some_and(|it| it.founder == me.key && !self.has_begun(&it))
     }
 
     /// If it has, and its only member has lost its log, then that founds it again with fences above all earlier ones.

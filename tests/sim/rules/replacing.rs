@@ -3,6 +3,7 @@ use outstation::engine::authority::Vacancy;
 use outstation::engine::tasking::{RunState, State};
 use outstation::model::grant::{Role, Seat};
 use outstation::model::id::RunId;
+use outstation::model::site::LogWrite;
 
 use super::{SHOPS, shops};
 use crate::fleet::{Fleet, name};
@@ -158,4 +159,21 @@ fn whenever_a_box_dies_one_retry_finishes_its_work_and_repeats_nothing_that_a_su
         );
         assert!(!fleet.launched().iter().any(|job| completed.contains_key(job)), "seed {seed}");
     }
+}
+
+#[test]
+fn a_new_box_founds_its_sites_group_also_if_it_has_begun_its_log_before_its_orders_are_cleared() {
+    let mut fleet = Fleet::with_edges(&["a"]);
+    fleet.power_off(fleet.index("a"));
+    fleet.promises.revoking = true;
+    let seat = seat(&mut fleet, "new", None, Some("a")).unwrap();
+    fleet.join_at("hub", seat);
+    fleet.at("new", |node| node.handle_log_write(LogWrite { whole: true, json: "{}".into() }));
+    fleet.link("new", "hub");
+    let mut told = None;
+    for _ in 0..100 {
+        fleet.pass("1ms");
+        told = fleet.at("new", |node| node.charter()).or(told);
+    }
+    assert!(told.unwrap().may_found);
 }

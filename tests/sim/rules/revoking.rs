@@ -218,3 +218,13 @@ fn a_revoked_nodes_unfinished_work_is_interrupted_and_its_later_results_are_void
     fleet.settle();
     assert_eq!(["hub", "a2"].map(|node| fleet.state(node, run, "t@a1")), [State::Interrupted; 2]);
 }
+
+#[test]
+fn a_hub_that_is_an_old_copy_revokes_nobody_until_it_is_trusted() {
+    let mut fleet = mates(0);
+    fleet.isolate("hub");
+    fleet.at("hub", |hub| hub.handle_imprint(Default::default()));
+    assert!(fleet.at("hub", |hub| hub.handle_revoke(&name("a1"))).is_err());
+    fleet.at("hub", |hub| hub.handle_trust_data());
+    fleet.revoke("hub", "a1");
+}
