@@ -61,6 +61,7 @@ new_node() {
   attach
   node init --name box >/dev/null
   echo "slots = $held" >>"$data/node.toml"
+  sync "$data/node.toml"
   boot_id=$(</proc/sys/kernel/random/uuid)
   boot
   node apply "$work/manifest.yaml" >/dev/null
