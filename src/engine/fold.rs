@@ -249,6 +249,7 @@ impl Node {
             }
             (Record::SiteCopy(copy), Some(Scope::Fleet), Audience::Orders(site)) => {
                 self.note_edit(&copy.edit.subject, &copy.edit.value, at, &Scope::Fleet);
+                self.publish_due |= !own_write && *author == self.known.me.key;
                 self.known.catalog.fold_copy(site, copy, &self.known.me.seat.scope());
             }
             (record, scope, _) => {

@@ -116,6 +116,11 @@ impl Version {
         next
     }
 
+    /// One of which only the generation is known.
+    pub fn unknown(generation: u64) -> Self {
+        Self { generation, ..Self::default() }
+    }
+
     pub fn replaces(&self, other: &Self) -> bool {
         let Some((count, writer)) = other.seen.first() else { return self.generation > other.generation };
         self.generation > other.generation && self.seen.iter().any(|(seen, by)| by == writer && seen >= count)

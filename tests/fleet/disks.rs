@@ -100,15 +100,17 @@ fn after_a_failed_fsync_nothing_is_acknowledged_or_started_until_a_new_write_suc
     let sandbox = Sandbox::new();
     let hub = sandbox.folder("hub").founded().with_disk().started();
     hub.apply(&format!("{{kind: task, name: t, run: {NOTE}}}"));
+    // Its start is then through, and the next commit is the run's.
+    hub.ok("run t");
     hub.set_disk("fsync");
     hub.run("run t --detach").fails(3, "may or may not have happened");
     // The next agent finds the run in the page cache, and must not act on that.
     eventually("the next agent has failed too", || hub.log().matches("restarting").count() > 1);
     assert_holds(hub.alarms().concat(), "fdatasync failed");
-    assert!(sandbox.ran().is_empty());
+    assert_eq!(sandbox.ran(), ["t"]);
 
     hub.set_disk("");
-    becomes(|| sandbox.ran(), ["t"]);
+    becomes(|| sandbox.ran(), ["t"; 2]);
     hub.await_alarms(&[]);
 }
 

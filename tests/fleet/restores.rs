@@ -90,6 +90,36 @@ fn a_restored_hub_has_its_root_key_and_artifacts_refills_from_edges_and_honours_
 }
 
 #[test]
+fn sites_finish_a_run_whose_plan_the_only_hub_has_lost_and_take_its_definitions_again() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.hub();
+    let edges = ["a", "b"].map(|name| hub.edge(name));
+    let define = |hub: &Node, shelf: &str| {
+        hub.apply(&format!(
+            "{{kind: target, name: till, type: till, node: a, properties: {{shelf: {shelf}}}}}"
+        ));
+    };
+    hub.apply(&chain());
+    define(&hub, "first");
+    hub.ok("backup hub.bak");
+    ["second", "third"].into_iter().for_each(|shelf| define(&hub, shelf));
+    let run = hub.submit("w --target a --target b");
+    becomes(|| sandbox.ran(), ["first"; 2]);
+
+    restore(&mut hub, "hub.bak");
+    hub.start();
+    edges.iter().for_each(Node::sync);
+    hub.await_alarms(&["conflict"]);
+    define(&hub, "first");
+    hub.await_alarms(&[]);
+    edges[0].sync();
+    assert_holds(edges[0].json("get target till"), "first");
+
+    sandbox.release();
+    edges.iter().for_each(|edge| assert_eq!(edge.wait(&run), "completed"));
+}
+
+#[test]
 fn a_node_with_no_peers_goes_on_at_once_unless_it_has_unfinished_work() {
     let sandbox = Sandbox::new();
     let mut hub = sandbox.folder("hub").founded().with_clock().started();

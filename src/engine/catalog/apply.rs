@@ -151,19 +151,31 @@ impl Node {
     fn edit(&self, subject: Subject, value: Value, scope: &Scope) -> Option<Edit> {
         let history = self.known.catalog.histories.get(&subject);
         let current = history.and_then(|history| history.seen_from(scope)).map(|edition| &edition.value);
-        let settled = history.is_none_or(|history| history.conflict(scope).is_none());
+        let settled =
+            history.is_none_or(|it| it.conflict(scope).is_none() && self.lost_generation(it).is_none());
         (current != Some(&value) || !settled).then(|| self.overriding_edit(subject, value, scope))
     }
 
+    fn lost_generation(&self, history: &History) -> Option<u64> {
+        self.known.is_a_restored_hub().then(|| history.lost_generation())?
+    }
+
     fn overriding_edit(&self, subject: Subject, value: Value, scope: &Scope) -> Edit {
-        let seen = self.known.catalog.histories.get(&subject).into_iter().flat_map(History::all);
+        let history = self.known.catalog.histories.get(&subject);
+        let seen = history.into_iter().flat_map(History::all);
+        // Or the sites would keep their copies.
+        let lost = history.and_then(|history| self.lost_generation(history));
+        let lost = lost.map(Version::unknown);
         let own = seen.clone().filter(|edition| edition.scope.covers(scope));
         let highest = own.map(|edition| edition.version.generation).max().unwrap_or(0);
         let is_credible = |version: &Version| version.generation <= highest.saturating_add(GENERATIONS_AHEAD);
         let replaced =
             seen.filter(|it| it.scope.covers(scope) || (scope.covers(&it.scope) && is_credible(&it.version)));
         Edit {
-            version: Version::after(replaced.map(|edition| &edition.version), self.incarnation),
+            version: Version::after(
+                replaced.map(|edition| &edition.version).chain(lost.iter().filter(|it| is_credible(it))),
+                self.incarnation,
+            ),
             subject,
             value,
         }

@@ -80,6 +80,13 @@ impl History {
         self.winner(|scope| scope.covers(viewpoint))
     }
 
+    /// The generation of a site's copy whose original a restored hub has lost, unless both say that it is gone.
+    fn lost_generation(&self) -> Option<u64> {
+        let held = self.editions.iter().map(|edition| edition.version.generation).max();
+        let copies = self.published.iter().filter(|copy| held.is_some() || !copy.withdrawn);
+        copies.map(|copy| copy.generation).max().filter(|copied| Some(*copied) > held)
+    }
+
     fn conflicts_at(&self, viewpoint: &Scope) -> bool {
         let mut values = self.heads(|scope| scope.covers(viewpoint)).map(|edition| &edition.value);
         values.next().is_some_and(|first| values.any(|value| value != first))
@@ -231,6 +238,10 @@ impl Catalog {
     pub fn is_active(&self, subject: impl FnOnce() -> Subject, viewpoint: &Scope) -> bool {
         let edition = self.has_switches.then(|| self.current(&subject(), viewpoint)).flatten();
         !matches!(edition, Some(Edition { value: Value::Switch { on: false, .. }, .. }))
+    }
+
+    pub(super) fn lost(&self) -> impl Iterator<Item = &Subject> {
+        self.histories.iter().filter(|(_, history)| history.lost_generation().is_some()).map(|it| it.0)
     }
 
     /// Each name with concurrent edits, and where they compete.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use self::twins::Roll;
 use super::alarm::{Alarm, AlarmKind};
 use super::{Known, Node, Refusal};
+use crate::model::edit::Part;
 use crate::model::entry::Note;
 use crate::model::id::RunId;
 use crate::model::job::{JobId, JobResult};
@@ -95,6 +96,10 @@ impl Known {
     /// Whether what it holds of its own part in the run may not be the latest.
     pub(super) fn doubts(&self, run: RunId) -> bool {
         matches!(self.hindrance(Some(run)), Some(Hindrance::SetBack | Hindrance::Twin))
+    }
+
+    pub(super) fn is_a_restored_hub(&self) -> bool {
+        self.me.seat.is_hub() && self.recovery.set_back_at.is_some()
     }
 
     /// Whether any other node holds this one's reports.
@@ -195,7 +200,7 @@ impl Node {
             return answered;
         }
         let (now, was_informed) = (self.known.now.steady, self.known.recovery.synced.is_some());
-        for is_witness in self.take_refills() {
+        for is_witness in self.refills() {
             let recovery = &mut self.known.recovery;
             recovery.synced.get_or_insert(now);
             recovery.witnessed = recovery.witnessed.or(is_witness.then_some(now));
@@ -238,6 +243,16 @@ impl Node {
             );
             Alarm { kind: AlarmKind::Restored, message }
         });
-        disk.into_iter().chain(restored).chain(self.twin_alarms())
+        let lost = self.known.is_a_restored_hub().then(|| self.known.catalog.lost()).into_iter().flatten();
+        let lost = lost.map(|subject| {
+            let mend = if subject.part == Part::Definition { "apply" } else { "enable or disable" };
+            let message = format!(
+                "a site has an edit of the {} `{}` that this hub lost in its restore; {mend} it again to settle it",
+                subject.namespace.noun(),
+                subject.name
+            );
+            Alarm { kind: AlarmKind::Conflict, message }
+        });
+        disk.into_iter().chain(restored).chain(self.twin_alarms()).chain(lost)
     }
 }

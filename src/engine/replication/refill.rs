@@ -1,27 +1,24 @@
 //! A node whose folder was set back syncs on every connection by itself, to learn what it has forgotten.
 
 use crate::engine::Node;
-use crate::engine::effect::{Effect, PeerId};
+use crate::engine::effect::PeerId;
 use crate::model::frame::Frame;
 
 /// Below those of the driver.
-const TICKET: u64 = 0;
+pub(super) const REFILL_TICKET: u64 = 0;
 
 impl Node {
     pub(super) fn begin_refill(&mut self, id: PeerId) {
         if self.known.recovery.is_unsure() {
             self.send(id, Frame::Unsure);
-            self.handle_sync(id, TICKET);
+            self.handle_sync(id, REFILL_TICKET);
         }
     }
 
     /// For each that has ended: whether that peer can be believed about this node's reports.
-    pub(in crate::engine) fn take_refills(&mut self) -> Vec<bool> {
+    pub(in crate::engine) fn refills(&self) -> Vec<bool> {
         let audience = self.known.own_reports().audience;
-        let ended = self.batch.effects.iter().filter_map(|effect| match effect {
-            Effect::Synced { peer, ticket: TICKET } => self.peers.connected.get(peer),
-            _ => None,
-        });
+        let ended = self.peers.connected.values().filter(|peer| peer.syncing.refilled);
         ended.map(|peer| !peer.syncing.is_unsure && peer.grant.seat.reads(&audience)).collect()
     }
 

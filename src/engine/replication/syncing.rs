@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::peers::{Direction, Peer};
+use super::refill::REFILL_TICKET;
 use super::streams::Streams;
 use crate::engine::Node;
 use crate::engine::effect::{Effect, PeerEffect, PeerId};
@@ -23,6 +24,8 @@ pub struct Syncing {
     pub roused: bool,
     /// It has said that its folder was set back.
     pub is_unsure: bool,
+    /// The sync with which this node refills itself has ended.
+    pub refilled: bool,
     said_rouse: bool,
     ours: BTreeMap<u64, Stage>,
 }
@@ -78,12 +81,17 @@ impl Peer {
             Some(false) | None => {}
         }
         let done = syncing.ours.extract_if(.., |_, stage| *stage == Stage::Fetching && fetched);
-        effects.extend(done.map(|(ticket, _)| Effect::Synced { peer: id, ticket }));
+        for (ticket, _) in done {
+            match ticket {
+                REFILL_TICKET => syncing.refilled = true,
+                ticket => effects.push(Effect::Synced { peer: id, ticket }),
+            }
+        }
     }
 }
 
 impl Node {
-    /// `Effect::Synced` follows when both ends hold all that the other held. Tickets must rise.
+    /// `Effect::Synced` follows when both ends hold all that the other held. Tickets must rise from 1.
     pub fn handle_sync(&mut self, id: PeerId, ticket: u64) {
         self.peers.flush_changes();
         if let Some(peer) = self.peers.stir(id) {

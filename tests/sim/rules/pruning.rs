@@ -169,6 +169,19 @@ fn a_node_that_is_restored_to_the_middle_of_a_pruned_run_does_not_go_on_with_it(
 }
 
 #[test]
+fn a_restored_hub_does_not_withdraw_the_orders_whose_plan_it_has_lost() {
+    let mut fleet = pruning(shops(WORK));
+    let (hub, backup) = (fleet.index("hub"), fleet.machine("hub").disk.clone());
+    let asks = fleet.run("hub", "asks", &["north", "south"]);
+    fleet.power_off(hub);
+    (fleet.machine("hub").disk, fleet.promises.rolled_back) = (backup, true);
+    fleet.start(hub);
+    fleet.at("hub", |hub| hub.handle_imprint((1, 1)));
+    fleet.pass("45m");
+    assert_eq!(fleet.state("a", asks, "b@north"), State::AwaitingApproval);
+}
+
+#[test]
 fn a_bundle_repeats_no_step_at_a_node_that_has_lost_what_the_bundle_leaves_out() {
     let mut fleet = pruning(fleet(WORK));
     fleet.isolate("a");
