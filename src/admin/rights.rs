@@ -151,6 +151,7 @@ pub fn admit(node: &mut Node, caller: &Caller, request: &Request) -> Answer<Perm
     let (needs, about) = rule(request);
     if let Caller::User(user) = caller {
         node.known().check_user(user).and_then(|()| check_role(user, &needs)).map_err(Refusal::forbidden)?;
+        node.handle_user_seen(user);
     }
     if let Some(user) = caller.confined(node.known()) {
         about.check(node, user)?;

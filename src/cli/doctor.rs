@@ -12,6 +12,7 @@ use super::output::{count, list, one_line, say, word};
 use super::session::Session;
 use crate::admin::{messages, views};
 use crate::engine::alarm::AlarmKind;
+use crate::engine::authority::REVOKED;
 use crate::engine::clock::Clock;
 use crate::home::{Aside, Home};
 use crate::model::entry::Entry;
@@ -162,9 +163,15 @@ impl Doctor {
         let message = format!("Connected to {connected} of {}.", count(status.peers.len(), "peer"));
         // A metered uplink is down on purpose.
         let is_cut_off = connected == 0 && status.uplinks.iter().any(|it| it.state == UplinkState::Dialing);
+        let is_revoked =
+            status.uplinks.iter().filter_map(|it| it.problem.as_ref()).any(|it| it.contains(REVOKED));
+        let remedy = match is_revoked {
+            true => "rejoin TOKEN  # from `outstation invite NAME --replaces OLD` at a hub",
+            false => "sync",
+        };
         match list(failing) {
             failing if !failing.is_empty() => {
-                self.note("peers", format!("{message} Cannot reach {failing}."), self.command("sync"))
+                self.note("peers", format!("{message} Cannot reach {failing}."), self.command(remedy))
             }
             _ => self.note("peers", message, self.command("sync").filter(|_| is_cut_off)),
         }

@@ -16,7 +16,7 @@ use super::session::{Deadline, Session};
 use crate::admin::messages;
 use crate::engine::Refusal;
 use crate::home::{Aside, Draft, Home, verify_backup};
-use crate::model::grant::{Identity, Seat};
+use crate::model::grant::{Grant, Identity, Seat};
 use crate::model::time::Period;
 
 /// How long a copy tries to tell its peers that it is leaving, and how long its agent then gets to restart.
@@ -123,14 +123,17 @@ impl Restore {
 }
 
 /// The agent tells its peers that the copy is leaving, if it can reach one, and restarts as the new node.
-fn restart_as(session: &mut Session, new: &Seat) -> Outcome {
+fn restart_as(session: &mut Session, new: &Grant) -> Outcome {
     session.ask(messages::Part {})?;
     let sync = messages::Sync { peer: None, patience: Some(PARTING_TIME) };
     let _ = session.ask_until(sync, Deadline::after(Some(PARTING_TIME)), "");
     // It may be gone before it has answered.
     let _ = session.ask(messages::Restart {});
     let deadline = Deadline::after(Some(RESTART_TIME));
-    while !session.ask_until(messages::Status {}, deadline, "").is_ok_and(|status| status.node == new.name) {
+    // The name may be the old one's. Only the next agent moves the new keys in.
+    while !identity(session).is_ok_and(|it| it.grant.key == new.key)
+        || session.ask_until(messages::Status {}, deadline, "").is_err()
+    {
         if deadline.left() == Some(Duration::ZERO) {
             let refusal = deadline.passed("the agent did not restart");
             return Err(Failure::TimedOut(refusal.hint("restart it, and it takes its new identity")));
@@ -144,15 +147,15 @@ pub fn rejoin(session: &mut Session, join: Join) -> Outcome {
     let (home, old) = (session.home.clone(), identity(session)?.grant.seat.name);
     let (draft, earlier) = (home.draft(Draft::Token), home.asides(Aside::Replaced));
     // A whole draft is from an earlier try, which has spent the token.
-    let new = match draft.identity()? {
-        Some(identity) => Some(identity.grant.seat),
-        None => join.enrol(&Session::new(Some(draft.path().to_owned()), session.json))?,
-    };
-    let Some(new) = new else { return Ok(()) };
+    if draft.identity()?.is_none() {
+        join.enrol(&Session::new(Some(draft.path().to_owned()), session.json))?;
+    }
+    let Some(Identity { grant, .. }) = draft.identity()? else { return Ok(()) };
+    let new = &grant.seat;
     home.approve_draft(Draft::Token)?;
     let running = match home.lock().with_context(|| format!("cannot lock {}", home.path().display()))? {
         Ok(_lock) => home.take_in_draft().map(|_| false)?,
-        Err(_) => restart_as(session, &new).map(|()| true)?,
+        Err(_) => restart_as(session, &grant).map(|()| true)?,
     };
     session.report(&json!({"node": new.name, "site": new.site, "role": new.role, "was": old}), |_| {
         say(format!("This copy of {old} is now {}, the {} at site {}.", new.name, new.role, new.site));

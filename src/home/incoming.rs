@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 
 use super::identity::{GRANT_FILE, KEYS_FILE};
-use super::{Aside, Home, config};
+use super::{Aside, Home, config, passes};
 use crate::store::depot::Depot;
 use crate::store::{self, JOURNAL_FOLDER};
 
@@ -76,7 +76,8 @@ impl Home {
 
     /// The grant stays until it is replaced, so the folder counts as a node's throughout.
     fn move_out(&self) -> anyhow::Result<Option<PathBuf>> {
-        let names = [JOURNAL_FOLDER, config::FILE, KEYS_FILE];
+        // The old node's tokens and sessions must not open the new one.
+        let names = [passes::FILE, JOURNAL_FOLDER, config::FILE, KEYS_FILE];
         store::discard_tables(&self.0)?;
         if !names.iter().any(|name| self.0.join(name).exists()) {
             return Ok(None);

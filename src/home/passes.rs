@@ -14,7 +14,7 @@ use crate::model::time::{Period, WallTime};
 use crate::model::user::User;
 use crate::runner::system::wall_clock;
 
-const FILE: &str = "passes.json";
+pub(super) const FILE: &str = "passes.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -38,6 +38,7 @@ fn on_a_full_disk_nothing_starts_results_are_kept_and_the_node_recovers_alone() 
     sandbox.release();
     hub.await_state(&run, "first", "completed");
     assert_holds(edge.ok(&format!("why {run}")), "disk is full");
+    eventually("the hub knows why", || hub.ok(&format!("why {run}")).contains("the disk of edge is full"));
 
     edge.kill();
     edge.start();

@@ -268,3 +268,18 @@ fn two_boots_of_one_disk_image_are_reported_although_neither_can_tell_that_it_is
     edge.ok("trust-data");
     [&hub, &edge, &copy.started()].into_iter().for_each(|node| node.await_alarms(&[]));
 }
+
+#[test]
+fn a_revoked_node_rejoins_under_its_name_as_doctor_says_and_keeps_no_token() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    let edge = hub.enrol("edge").with_setting("http = '127.0.0.1:0'").started();
+    edge.sync();
+    edge.ok("token add deploy");
+    let token = hub.ok("invite edge --replaces edge");
+    eventually("doctor names the remedy", || edge.run("doctor").out.contains("rejoin TOKEN"));
+
+    assert_holds(edge.ok(&format!("rejoin {token}")), "replaced-1");
+    assert!(edge.column("token list", "name").is_empty());
+    edge.sync();
+}

@@ -365,3 +365,27 @@ fn two_edges_that_set_it_apart_agree_on_one_value_and_say_so() {
     set(&hub, "shop", VALUE);
     assert!(!hub.alarms().concat().contains("till-pw"));
 }
+
+#[test]
+fn what_a_restored_node_sets_replaces_the_changes_that_it_has_forgotten() {
+    let sandbox = Sandbox::new();
+    let (hub, edge) = sandbox.pair();
+    hub.apply(&task());
+    let mut nodes = [hub, edge];
+    for (setter, other, value) in [(0, 1, "first"), (1, 0, "latest")] {
+        set(&nodes[setter], "edge", "first");
+        nodes[setter].ok("backup old.bak");
+        for forgotten in ["second", "third"] {
+            set(&nodes[setter], "edge", forgotten);
+        }
+        nodes[1].sync();
+        nodes.iter_mut().for_each(Node::stop);
+
+        nodes[setter].ok("restore old.bak --replace");
+        nodes[setter].start();
+        set(&nodes[setter], "edge", value);
+        nodes[other].start();
+        nodes[1].sync();
+        assert_eq!(value_at(&nodes[1], &sandbox), value);
+    }
+}

@@ -238,7 +238,8 @@ impl Fleet {
                     Effect::Job(effect) if same_attachment => self.tell_runner(index, effect),
                     Effect::Job(_) => {}
                     Effect::Peer(peer, effect) => self.tell_peer(index, peer, effect),
-                    Effect::Synced { ticket, .. } => assert!(self.synced.insert(ticket)),
+                    // A restored node syncs on every connection under the ticket 0.
+                    Effect::Synced { ticket, .. } => assert!(self.synced.insert(ticket) || ticket == 0),
                     Effect::DropArtifact(content) => _ = self.machines[index].disk.artifacts.remove(&content),
                     Effect::Tidy | Effect::Log(_) | Effect::Claim(..) => {}
                 }

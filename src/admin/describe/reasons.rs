@@ -116,7 +116,7 @@ impl<'a> Reasons<'a> {
                     ),
                 })
             }
-            State::Ready => self.obstacle(index).or_else(|| {
+            State::Ready => self.obstacle(index).or_else(|| self.disk_alarm(index)).or_else(|| {
                 Some(match (&live.rule(index).job.lease, live.rule(index).flow.parallel) {
                     (Some(lease), _) => format!("waits for the lease `{lease}`"),
                     (_, Some(limit)) => format!("waits for its turn: the step runs {limit} at a time"),
@@ -141,6 +141,14 @@ impl<'a> Reasons<'a> {
             (Some(reason), Some(silence)) => Some(format!("{reason} ({silence})")),
             (reason, silence) => reason.or(silence),
         }
+    }
+
+    /// Another node's hindrances are known only by the kinds of its alarms.
+    fn disk_alarm(&self, index: usize) -> Option<String> {
+        let known = self.run.sight.known;
+        let owner = known.members.get(&self.run.live.owner(index).key.filter(|key| *key != known.me.key)?)?;
+        let message = || format!("held, because the disk of {} is full or failing", owner.grant.seat.name);
+        owner.presence.alarms.contains("disk").then(message)
     }
 
     fn is_in_doubt(&self, index: usize) -> bool {

@@ -131,11 +131,22 @@ impl Node {
             )));
         }
         let user = User { person, sites, issuer: known.me.key };
+        self.write_user(&user);
+        Ok(UserCredential::new(&user, &self.identity))
+    }
+
+    /// A restored hub learns again of a user that it has added and forgotten, or it could never revoke them.
+    pub fn handle_user_seen(&mut self, user: &User) {
+        if user.issuer == self.known.me.key && !self.known.users.0.contains_key(&user.person.key) {
+            self.write_user(user);
+        }
+    }
+
+    fn write_user(&mut self, user: &User) {
         let orders = user.sites.iter().cloned().map(Audience::Orders);
         for audience in orders.chain(user.sites.is_empty().then_some(Audience::Fleet)) {
             self.write(audience, Record::UserAdded(Box::new(user.clone())));
         }
-        Ok(UserCredential::new(&user, &self.identity))
     }
 
     pub fn handle_revoke_user(&mut self, name: &Name) -> Result<(), Refusal> {

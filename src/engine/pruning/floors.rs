@@ -17,6 +17,16 @@ const QUICK_GAIN: i64 = 1024;
 const THOROUGH_GAIN: i64 = 16;
 /// What dropping a run or a definition frees besides its record: a plan, files, a working folder.
 const BLOB_WEIGHT: i64 = 64;
+/// More than any stream has records.
+const FORCED_WEIGHT: i64 = 1 << 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Effort {
+    Quick,
+    Thorough,
+    /// The retired runs go, however much must be written again for that.
+    Forced,
+}
 
 enum Worth {
     /// It must be written again if the cut is after it.
@@ -28,6 +38,7 @@ enum Worth {
 struct Judge<'a> {
     node: &'a Node,
     retired: &'a BTreeSet<RunId>,
+    effort: Effort,
     /// A run that this node does not hold has been pruned, and is not merely still to arrive.
     sure: bool,
 }
@@ -86,7 +97,8 @@ impl Judge<'_> {
             (Record::SiteCopy(copy), Audience::Orders(site)) => (known.catalog.holds_copy(site, copy), 0),
             (Record::Submitted(_), _) => {
                 let size = run.map_or(0, |run| runs.size(run));
-                (run.is_none_or(|run| !self.retired.contains(&run)), BLOB_WEIGHT + i64::from(size))
+                let weight = if self.effort == Effort::Forced { FORCED_WEIGHT } else { BLOB_WEIGHT };
+                (run.is_none_or(|run| !self.retired.contains(&run)), weight + i64::from(size))
             }
             (Record::Order(order), _) => (
                 held(Tier::Origin) || self.may_have_lost_its_plan(envelope),
@@ -123,7 +135,7 @@ impl Judge<'_> {
 
 impl Node {
     /// Returns about how many records the stream has left.
-    pub(super) fn prune(&mut self, id: &StreamId, retired: &BTreeSet<RunId>, thorough: bool) -> u64 {
+    pub(super) fn prune(&mut self, id: &StreamId, retired: &BTreeSet<RunId>, effort: Effort) -> u64 {
         let (known, streams) = (&self.known, &self.known.streams);
         let Some(stream) = streams.get(id).filter(|_| streams.is_sound(id)) else { return 0 };
         let (mut through, records) = (stream.floor_marks(), stream.length() - stream.floor_marks().records());
@@ -136,7 +148,7 @@ impl Node {
             .chain([Audience::Hubs])
             .flat_map(|it| streams.of(it))
             .all(|(_, it)| it.is_whole());
-        let judge = Judge { node: self, retired, sure };
+        let judge = Judge { node: self, retired, effort, sure };
 
         // The cut is where the most is freed for the least written again.
         let (mut seen, mut gain, mut best) = (0, 0, (0, 0));
@@ -147,7 +159,7 @@ impl Node {
             true
         });
         let (gain, cut) = best;
-        if gain < if thorough { THOROUGH_GAIN } else { QUICK_GAIN } {
+        if gain < if effort == Effort::Quick { QUICK_GAIN } else { THOROUGH_GAIN } {
             return records;
         }
         let (mut left, mut again, mut drops_a_receipt) = (cut, Vec::new(), false);

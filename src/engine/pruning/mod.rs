@@ -6,6 +6,7 @@
 
 mod floors;
 mod receipts;
+mod restored;
 mod retention;
 mod sieve;
 
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use self::floors::Effort;
 use self::receipts::Receipts;
 pub use self::retention::Retention;
 pub use self::sieve::Sieve;
@@ -159,7 +161,9 @@ impl Node {
             {
                 let mut through = stream.floor_marks();
                 through.extend(stream.swept.positions());
-                self.note(Note::Swept { stream: id, through });
+                if self.retire_again(&id) {
+                    self.note(Note::Swept { stream: id, through });
+                }
             }
         }
     }
@@ -173,8 +177,9 @@ impl Node {
         let due = own.filter(|id| {
             thorough || retired.worthwhile.contains(&id.audience) || self.pruning.has_grown(&id.audience)
         });
-        for id in due.cloned().collect::<Vec<_>>() {
-            let records = self.prune(&id, &retired.runs, thorough);
+        let effort = if thorough { Effort::Thorough } else { Effort::Quick };
+        for id in due.filter(|id| self.may_prune(&id.audience)).cloned().collect::<Vec<_>>() {
+            let records = self.prune(&id, &retired.runs, effort);
             self.pruning.growth.insert(id.audience, (0, records));
         }
         self.pruning.to_sweep.clone_from(&self.pruning.unswept);

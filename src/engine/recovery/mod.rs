@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use self::twins::Roll;
 use super::alarm::{Alarm, AlarmKind};
+use super::authority::Member;
 use super::{Known, Node, Refusal};
 use crate::model::edit::Part;
 use crate::model::entry::Note;
-use crate::model::id::RunId;
+use crate::model::id::{PublicKey, RunId};
 use crate::model::job::{JobId, JobResult};
 use crate::model::recovery::{Imprint, Provenance};
 use crate::model::time::{Period, SteadyTime, WallTime};
@@ -31,6 +32,8 @@ pub struct Recovery {
     imprint: Option<Imprint>,
     /// When the folder was last found to be set back. It only rises.
     set_back_at: Option<WallTime>,
+    /// When it had last heard from each node by then.
+    heard_before: BTreeMap<PublicKey, WallTime>,
     /// The node may have done more than its journal says.
     unsure: bool,
     roll: Roll,
@@ -60,6 +63,11 @@ impl Recovery {
 
     pub(super) fn set_back_at(&self) -> Option<WallTime> {
         self.set_back_at
+    }
+
+    /// Since the folder was set back. It needs no clock that is right.
+    pub(super) fn has_heard(&self, member: &Member) -> bool {
+        member.heard != self.heard_before.get(&member.grant.key).copied()
     }
 
     pub(super) fn wake(&self) -> Option<SteadyTime> {
@@ -167,6 +175,8 @@ impl Node {
             Provenance::SetBack(imprint) => {
                 let after_last = recovery.set_back_at.unwrap_or_default() + Period(1);
                 recovery.set_back_at = Some(self.known.now.wall.max(after_last));
+                let members = self.known.members.iter();
+                recovery.heard_before = members.filter_map(|it| Some((it.grant.key, it.heard?))).collect();
                 (recovery.imprint, recovery.unsure) = (Some(imprint), true);
                 // Any of them may have been redeemed since.
                 self.invitations.expire_all();

@@ -260,6 +260,10 @@ impl Exchange {
         lacking.fold(0, u64::saturating_add)
     }
 
+    pub fn may_bring_more(&self, streams: &Streams) -> bool {
+        self.opening.is_some() || self.awaited(streams) > 0
+    }
+
     /// The records that we hold and the peer has not yet stored.
     pub fn backlog(&self, streams: &Streams) -> Option<u64> {
         let unsent = self.behind().filter_map(|id| {

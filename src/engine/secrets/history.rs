@@ -109,12 +109,22 @@ impl History {
         editions.next().is_some_and(|first| editions.next() == Some(first))
     }
 
-    /// The edition that replaces all that holds within the scope.
-    pub fn next(&self, scope: &Scope, lock: [u8; 32]) -> Edition {
-        let last = self.seen_from(scope).next().map(|(edition, _)| *edition).unwrap_or_default();
+    fn last(&self, scope: &Scope) -> Edition {
+        self.seen_from(scope).next().map(|(edition, _)| *edition).unwrap_or_default()
+    }
+
+    /// The part of an edition that a node of this scope raises.
+    pub fn count(&self, scope: &Scope) -> u64 {
+        let last = self.last(scope);
+        if *scope == Scope::Fleet { last.generation } else { last.local }
+    }
+
+    /// The edition that replaces all that holds within the scope, and all that counts less than `least`.
+    pub fn next(&self, scope: &Scope, least: u64, lock: [u8; 32]) -> Edition {
+        let count = self.count(scope).saturating_add(1).max(least);
         match scope {
-            Scope::Fleet => Edition { generation: last.generation.saturating_add(1), local: 0, lock },
-            Scope::Site(_) => Edition { local: last.local.saturating_add(1), lock, ..last },
+            Scope::Fleet => Edition { generation: count, local: 0, lock },
+            Scope::Site(_) => Edition { local: count, lock, ..self.last(scope) },
         }
     }
 
@@ -181,7 +191,7 @@ mod tests {
         let forged = [(false, 1, 9, 0, 0), (false, 1, u64::MAX, 1, 0), (false, 1, 1, u64::MAX, 0)];
         let history = folded(&[&forged[..], &[(false, 0, 1, 0, 0)]].concat());
         assert_eq!(history.current(&Scope::Fleet).unwrap().1.author, PublicKey([0; 32]));
-        let next = history.next(&Scope::Fleet, [0; 32]);
+        let next = history.next(&Scope::Fleet, 0, [0; 32]);
         let history =
             folded(&[&forged[..], &[(false, 0, next.generation, 0, 0), (true, 1, 2, 0, 0)]].concat());
         assert_eq!(*history.current(&site).unwrap().0, next);

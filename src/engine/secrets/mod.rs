@@ -257,6 +257,11 @@ impl Node {
         }
     }
 
+    /// Above the count of each edition that this node has lost, and that may yet come back from a peer.
+    fn least_count(&self) -> u64 {
+        self.known.recovery.set_back_at().map_or(0, |at| at.0)
+    }
+
     /// At all of the sites or at none.
     pub fn handle_set_secret(
         &mut self,
@@ -267,6 +272,7 @@ impl Node {
         let (scope, own, nonce) =
             (self.check_commands_sites(sites)?, self.identity.unseal, self.mint::<16>());
         let (tag, never_set) = (Derived::new(&own, "tag", value).bytes(), History::default());
+        let least = self.least_count();
         let (holders, mut records, mut changes) = (Holders::new(&self.known), Vec::new(), Vec::new());
         for site in sites {
             let history = self.known.secrets.history(site, name).unwrap_or(&never_set);
@@ -274,8 +280,10 @@ impl Node {
                 history.current(scope).is_some_and(|(.., held)| held.tag == tag)
                     && !history.has_conflict(scope)
             };
+            let is_settled = history.count(&scope) >= least
+                && viewpoints(site).iter().filter(|it| scope.covers(it)).all(is_so);
             let change = match history.in_force(site).next() {
-                _ if viewpoints(site).iter().filter(|it| scope.covers(it)).all(is_so) => Change::Unchanged,
+                _ if is_settled => Change::Unchanged,
                 Some(_) => Change::Updated,
                 None => self.check_room_for_secret(site).map(|()| Change::Created)?,
             };
@@ -286,7 +294,7 @@ impl Node {
                 continue;
             }
             let key = Derived::new(&own, "key", &(nonce, site, name, value)).bytes();
-            let unlocked = Unlocked { site, name, edition: history.next(&scope, seal_key(key)), key };
+            let unlocked = Unlocked { site, name, edition: history.next(&scope, least, seal_key(key)), key };
             let sealed = unlocked.binding().seal(value.reveal().as_bytes(), &unlocked.edition.lock, &own);
             let sealed = sealed.ok_or_else(|| Refusal::new("the secret could not be sealed"))?;
             // The keys go first, so that a link that breaks leaves no node with a value that it cannot open.
@@ -324,7 +332,9 @@ impl Node {
                 commanded.any(|it| history.current(&it).is_some() || history.has_conflict(&it))
             };
             let history = self.known.secrets.history(site, name).filter(is_set);
-            editions.extend(history.map(|history| (site.clone(), history.next(&scope, lock))));
+            editions.extend(
+                history.map(|history| (site.clone(), history.next(&scope, self.least_count(), lock))),
+            );
         }
         let hint = "`outstation secret list` shows them";
         if let Some(site) = sites.iter().find(|site| !editions.contains_key(*site)) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::run::Run;
 use super::runs::{Runs, Summary, shelved_facts};
-use super::trail::{Footing, Tier};
+use super::trail::{Footing, Tier, Trail};
 use crate::engine::Known;
 use crate::model::id::RunId;
 use crate::model::marks::Marks;
@@ -59,12 +59,25 @@ impl Runs {
         finished
     }
 
+    fn trail(&self, id: RunId, known: &Known) -> Trail {
+        self.get(id).map_or_else(|| shelved_facts(id, known).trail, |run| run.facts.trail.clone())
+    }
+
     /// The last of the run's records in each stream.
     pub(in crate::engine) fn records_of(&self, id: RunId, known: &Known) -> Vec<Location> {
-        match self.get(id) {
-            Some(run) => run.facts.trail.all().collect(),
-            None => shelved_facts(id, known).trail.all().collect(),
-        }
+        self.trail(id, known).all().collect()
+    }
+
+    /// Whether the run has orders in the stream, and none of them was written again for its floors.
+    pub(in crate::engine) fn has_withdrawn_orders(
+        &self,
+        id: RunId,
+        stream: &StreamId,
+        known: &Known,
+    ) -> bool {
+        let trail = self.trail(id, known);
+        let mut orders = trail.of(Tier::Orders).filter(|at| at.stream == *stream).peekable();
+        orders.peek().is_some() && orders.all(|at| known.streams.is_withdrawn(&at))
     }
 
     /// Whether sweeping the stream up to its floors would take a run from under a retry.

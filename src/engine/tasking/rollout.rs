@@ -12,12 +12,14 @@ use crate::model::id::{Ordinal, RunId};
 use crate::model::name::Name;
 use crate::model::plan::{Plan, Root};
 use crate::model::record::Record;
-use crate::model::stream::StreamId;
-use crate::model::time::SteadyTime;
+use crate::model::stream::{Audience, StreamId};
+use crate::model::time::{Period, SteadyTime};
 use crate::model::work::{Action, Released};
 
 /// One abort names no more roots than this, to fit a record.
 const ROOTS_PER_ABORT: usize = 12_000;
+/// How often a restored hub looks whether one of a rollout's sites has been in touch.
+const REFILL_GLANCE: Period = Period::seconds(10);
 
 /// Each node fires a schedule for its own roots, so no wave could wait for another.
 pub fn check_scheduled(workflow: &Workflow, group: Option<&Name>) -> Result<(), Refusal> {
@@ -217,6 +219,11 @@ impl Node {
             || self.known.recovery.is_uninformed(id)
         {
             return None;
+        }
+        // Only the sites that had the run were told of its cancel.
+        let is_older = Some(origin.at) <= self.known.recovery.set_back_at() && !facts.ordered.is_empty();
+        if is_older && !facts.ordered.keys().any(|site| self.is_refilled(&Audience::Orders(site.clone()))) {
+            return Some(self.known.now.steady + REFILL_GLANCE);
         }
         match (live.verdict(rollout), live.next_wave()) {
             (Verdict::Abort { reason, roots }, _) => {

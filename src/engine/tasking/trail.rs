@@ -40,7 +40,7 @@ impl Trail {
         }
     }
 
-    fn of(&self, tier: Tier) -> impl Iterator<Item = Location> {
+    pub fn of(&self, tier: Tier) -> impl Iterator<Item = Location> {
         self.0[tier as usize].iter().flat_map(|(stream, marks)| {
             marks.positions().map(|position| Location { stream: stream.clone(), position })
         })

@@ -63,3 +63,18 @@ fn a_revoked_hubs_users_count_only_if_it_had_told_of_them() {
     early.ok("status");
     sandbox.user("early", &hub).ok("status");
 }
+
+#[test]
+fn a_restored_hub_can_revoke_a_user_that_it_had_forgotten_once_they_show_up() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.hub();
+    hub.ok("backup hub.bak");
+    let ana = hub.user("ana", "--role admin", &hub);
+    hub.stop();
+    hub.ok("restore hub.bak --replace");
+    hub.start();
+    ana.ok("status");
+    assert_eq!(hub.column("user list", "name"), ["ana"]);
+    hub.ok("revoke ana");
+    ana.run("status").fails(1, "has been revoked");
+}

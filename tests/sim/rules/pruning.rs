@@ -264,3 +264,66 @@ fn a_nodes_latest_acts_stay_and_the_rest_go() {
         );
     }
 }
+
+/// The node is put back to a time when this run was open. It has since ended, and has been pruned everywhere.
+fn restore_behind_the_floors(author: &str, roots: &[&str]) -> Fleet {
+    let mut fleet = pruning(shops(WORK));
+    work(&mut fleet, author, 3);
+    let asks = fleet.run(author, "asks", roots);
+    work(&mut fleet, author, 30);
+    // Time for a receipt.
+    fleet.pass("20m");
+    let (index, backup) = (fleet.index(author), fleet.machine(author).disk.clone());
+    fleet.order(author, |node| node.handle_cancel(asks));
+    fleet.pass("10h");
+    assert_eq!(runs(&mut fleet, "a"), 0);
+
+    fleet.isolate("a");
+    fleet.power_off(index);
+    (fleet.machine(author).disk, fleet.promises.rolled_back) = (backup, true);
+    fleet.start(index);
+    fleet.at(author, |node| node.handle_imprint((1, 1)));
+    fleet
+}
+
+#[test]
+fn a_restored_hub_does_not_order_again_what_it_had_pruned() {
+    for roots in [&["north"][..], &["north", "south"]] {
+        for away in ["1s", "3h"] {
+            let mut fleet = restore_behind_the_floors("hub", roots);
+            let launches = fleet.launches.len();
+            fleet.pass(away);
+            fleet.heal();
+            fleet.pass("1m");
+            fleet.reboot("hub");
+            fleet.pass("5h");
+            let left = ["hub", "a", "b"].map(|node| runs(&mut fleet, node));
+            assert_eq!((fleet.launches.len(), left), (launches, [0; 3]), "{roots:?} {away}");
+        }
+    }
+}
+
+#[test]
+fn a_restored_edge_does_not_revive_a_run_of_its_own_that_it_had_pruned() {
+    let mut fleet = restore_behind_the_floors("a", &["a"]);
+    fleet.pass("3h");
+    fleet.heal();
+    fleet.pass("5h");
+    assert_eq!((fleet.launches.len(), runs(&mut fleet, "a")), (34, 0));
+}
+
+#[test]
+fn a_restored_hub_keeps_a_run_whose_orders_it_had_written_again() {
+    let mut fleet = pruning(shops(WORK));
+    let asks = fleet.run("hub", "asks", &["north", "south"]);
+    let (hub, backup) = (fleet.index("hub"), fleet.machine("hub").disk.clone());
+    work(&mut fleet, "hub", 30);
+    fleet.pass("10h");
+    fleet.power_off(hub);
+    (fleet.machine("hub").disk, fleet.promises.rolled_back) = (backup, true);
+    fleet.start(hub);
+    fleet.at("hub", |hub| hub.handle_imprint((1, 1)));
+    fleet.pass("5h");
+    ["b@north", "b@south"].into_iter().for_each(|step| fleet.decide("hub", asks, step, true));
+    assert_eq!((fleet.run_state("hub", asks), fleet.launches.len()), (Some(RunState::Completed), 32));
+}

@@ -120,3 +120,24 @@ fn a_schedule_cannot_bypass_a_rollout() {
         (0, vec![outstation::engine::alarm::AlarmKind::Schedule])
     );
 }
+
+#[test]
+fn a_restored_hub_releases_no_wave_until_a_site_has_said_whether_the_run_was_cancelled() {
+    for (cancelled, reached) in [(true, 1), (false, 4)] {
+        let (mut fleet, run) = rollout("canary: c, soak: 1h", "ok", &[]);
+        let backup = fleet.machine("hub").disk.clone();
+        if cancelled {
+            fleet.order("hub", |hub| hub.handle_cancel(run));
+        }
+        fleet.isolate("c");
+        fleet.power_off(0);
+        (fleet.machine("hub").disk, fleet.promises.rolled_back) = (backup, true);
+        fleet.start(0);
+        fleet.at("hub", |hub| hub.handle_imprint((1, 1)));
+        fleet.pass("2h");
+        assert_eq!(ordered(&mut fleet, run), ["c"]);
+        fleet.heal();
+        fleet.pass("1m");
+        assert_eq!(ordered(&mut fleet, run).len(), reached);
+    }
+}
