@@ -97,7 +97,7 @@ impl Scene {
         let pins = Pins { definition, tasks: Vec::new(), artifacts: Default::default() };
         let (params, source) = (Default::default(), Source::Named);
         let (kind, properties) = ("node".into(), Default::default());
-        let plan = Plan {
+        let mut plan = Plan {
             header: Header { name: Name::fixed("t"), pins, params, group: None, source, rank: 9, by: None },
             owners: vec![Owner { name: name.clone(), key: Some(key) }],
             targets: vec![PlannedTarget { name, kind, parent: None, owner: 0, properties }],
@@ -106,7 +106,7 @@ impl Scene {
             gates: Vec::new(),
         };
         let nonce = Hash(key.0).prefix();
-        Record::Submitted(Submitted { nonce, plan: Payload::Inline(plan.into_bytes().into()) })
+        Record::Submitted(Submitted { nonce, plan: Payload::Inline(plan.encode().into()) })
     }
 
     fn assert_nothing_ran_and_all_works(&self) {
