@@ -90,6 +90,16 @@ pub async fn as_dialer(connection: Connection, identity: &Identity) -> anyhow::R
 }
 
 impl Greeted {
+    fn new(
+        connection: Connection,
+        (writer, reader): (FrameWriter, FrameReader),
+        grant: Grant,
+        for_group: bool,
+    ) -> Self {
+        let (allowance, portion_bytes) = (unlimited(), None);
+        Self { connection, writer, reader, grant, allowance, portion_bytes, dialed: false, for_group }
+    }
+
     /// For a dialer, which learns only from the answer whom it has reached.
     pub(super) fn unless_revoked(self, shared: &Shared) -> anyhow::Result<Self> {
         shared.check_standing(&self.grant).inspect_err(|error| self.connection.close(&error.to_string()))?;
@@ -107,16 +117,7 @@ async fn open(connection: Connection, identity: &Identity, for_group: bool) -> a
         say(&mut writer, &hello(identity, for_group)).await?;
         let Greeting::Hello(credential) = hear(&mut reader).await? else { bail!("it gave no credential") };
         let grant = check(&credential, &connection, identity, for_group)?;
-        Ok(Greeted {
-            connection,
-            writer,
-            reader,
-            grant,
-            allowance: unlimited(),
-            portion_bytes: None,
-            dialed: true,
-            for_group,
-        })
+        Ok(Greeted { dialed: true, ..Greeted::new(connection, (writer, reader), grant, for_group) })
     })
     .await
 }
@@ -132,16 +133,7 @@ pub(super) async fn as_listener(connection: Connection, shared: &Shared) -> anyh
                 let grant = check(&credential, &connection, &shared.identity, for_group)?;
                 shared.check_standing(&grant)?;
                 say(&mut writer, &hello(&shared.identity, false)).await?;
-                Ok(Some(Greeted {
-                    connection,
-                    writer,
-                    reader,
-                    grant,
-                    allowance: unlimited(),
-                    portion_bytes: None,
-                    dialed: false,
-                    for_group,
-                }))
+                Ok(Some(Greeted::new(connection, (writer, reader), grant, for_group)))
             }
             Greeting::Join { secret, seal_key } => {
                 let (reply, outcome) = oneshot::channel();

@@ -15,6 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 pub async fn work(mut agent: Handle, shared: Arc<Shared>) {
     loop {
         tokio::time::sleep(PACE).await;
+        agent.catch_up();
         let Ok(status) = agent.ask(messages::Status {}).await else { return };
         let kinds: BTreeSet<String> = status.alarms.iter().map(|alarm| word(alarm.kind)).collect();
         shared.tell(move |node| node.handle_alarm_kinds(kinds));

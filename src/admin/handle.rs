@@ -25,9 +25,14 @@ impl Handle {
     }
 
     pub fn for_caller(&self, caller: Caller) -> Self {
-        let mut changes = self.changes.clone();
-        changes.mark_unchanged();
-        Self { caller, questions: self.questions.clone(), changes }
+        let mut other = Self { caller, ..self.clone() };
+        other.catch_up();
+        other
+    }
+
+    /// Before a look, so that `changed` waits for what comes after it.
+    pub fn catch_up(&mut self) {
+        self.changes.mark_unchanged();
     }
 
     pub fn caller(&self) -> &Caller {

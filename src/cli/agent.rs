@@ -109,9 +109,11 @@ impl Agent {
 
     pub fn execute(self, session: &Session) -> Outcome {
         if let Some(Setup::Install(install)) = self.setup {
-            if self.http.is_some() || self.replace_stuck {
+            if self.http.is_some() || self.replace_stuck || !self.logging.is_usual() {
                 let refusal = Refusal::new("the unit passes no options to the agent");
-                return Err(Failure::Usage(refusal.hint("leave them out, and set `http` in node.toml")));
+                return Err(Failure::Usage(refusal.hint(
+                    "set `http` in node.toml, and the log's variables with `systemctl edit outstation`",
+                )));
             }
             return install.execute(session);
         }
@@ -144,6 +146,7 @@ impl Agent {
             started => started?,
         };
         let (stopped, stop) = std::sync::mpsc::channel();
+        crate::runner::memory::release_code();
         let lifeline = agent.lifeline();
         std::thread::spawn(move || {
             for () in signalled {

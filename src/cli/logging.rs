@@ -40,6 +40,10 @@ pub struct Logging {
 }
 
 impl Logging {
+    pub fn is_usual(&self) -> bool {
+        self.log_level == Level::INFO && matches!(self.log_format, Format::Text)
+    }
+
     pub fn start(&self) {
         start(self.log_format, self.log_level, self.log_level.into());
     }
