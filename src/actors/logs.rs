@@ -25,7 +25,7 @@ pub fn read(path: &Path, offset: u64) -> io::Result<Option<Vec<u8>>> {
         opened => opened?,
     };
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(offset))?;
+    file.seek(SeekFrom::Start(offset.min(file.metadata()?.len())))?;
     file.take(PIECE_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
 }

@@ -43,7 +43,6 @@ use std::time::Duration;
 use actix::{Actor, Addr, Arbiter, Context, System};
 use anyhow::Context as _;
 use bytesize::ByteSize;
-use futures_util::FutureExt;
 
 use self::admin::Admin;
 use self::deeds::Doer;
@@ -315,7 +314,7 @@ impl Launch {
         }
         if let Some(command) = config.notify {
             let notifier = notify::Notifier { command, node: identity.grant.seat.name.clone(), home };
-            front.spawn(notifier.work(owner.clone()).map(drop));
+            front.spawn(notifier.work(owner.clone()));
         }
         if mode == Mode::Fleet && !identity.grant.seat.is_hub() {
             front.spawn(herald::work(owner, Arc::clone(&shared)));

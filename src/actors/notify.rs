@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use rustix::process::{Pid, Signal, kill_process_group};
+use serde::{Deserialize, Serialize};
 use tokio::process::Command;
-use tokio::time::{sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::admin::Handle;
 use crate::admin::events::{Event, Seen, Watcher};
@@ -16,11 +18,14 @@ use crate::home::Home;
 use crate::model::name::Name;
 use crate::model::text::one_line;
 
-/// What has been told, so that a restart neither repeats nor misses anything.
 const FILE: &str = "notified.json";
 const COMMAND_TIME: Duration = Duration::from_secs(60);
-/// Before each try. They come to an hour.
-const PAUSES_SECONDS: [u64; 8] = [0, 1, 10, 60, 300, 600, 1200, 1800];
+/// After each try that fails. They come to an hour.
+const PAUSES_SECONDS: [u64; 7] = [1, 10, 60, 300, 600, 1200, 1800];
+/// While so many wait, the node is not looked at for more.
+const NOTICES_WAITING: usize = 1_000;
+/// The least time between two writes of the file.
+const SAVE_PACE: Duration = Duration::from_secs(1);
 
 pub struct Notifier {
     pub command: String,
@@ -28,30 +33,74 @@ pub struct Notifier {
     pub home: Home,
 }
 
-/// Its word and a sentence, if it is one to tell of.
-fn headline(event: &Event) -> Option<(&'static str, String)> {
-    match event {
-        Event::Approval { approval: it } => {
-            Some(("approval", format!("{} on {} asks: {}", it.workflow, it.target, it.message)))
+#[derive(Clone, Serialize, Deserialize)]
+struct Notice {
+    word: String,
+    message: String,
+    /// As JSON.
+    event: String,
+    failed_tries: usize,
+    #[serde(skip, default = "Instant::now")]
+    due: Instant,
+}
+
+impl Notice {
+    /// If it is one to tell of.
+    fn of(event: &Event) -> Option<Self> {
+        let (word, message) = match event {
+            Event::Approval { approval: it } => {
+                ("approval", format!("{} on {} asks: {}", it.workflow, it.target, it.message))
+            }
+            Event::Run { run } if run.state == RunState::Failed => {
+                ("failure", format!("run {:.8} of {} has failed", run.id, run.workflow))
+            }
+            Event::Alarm { alarm } => ("alarm", alarm.message.clone()),
+            _ => return None,
+        };
+        let (message, event) = (one_line(&message), serde_json::to_string(event).ok()?);
+        Some(Self { word: word.to_owned(), message, event, failed_tries: 0, due: Instant::now() })
+    }
+}
+
+/// What a restart needs so that it neither repeats nor misses anything.
+#[derive(Default, Serialize, Deserialize)]
+struct Ledger {
+    seen: Seen,
+    waiting: Vec<Notice>,
+}
+
+type Books = watch::Sender<Ledger>;
+
+/// It goes on while commands run or fail, so that what comes and goes meanwhile is told too.
+async fn gather(agent: Handle, ledger: &Books) {
+    let mut watcher = Watcher::new(agent, ledger.borrow().seen.clone());
+    loop {
+        if let Ok(events) = watcher.look().await {
+            let is_first = watcher.seen.has_runs() != ledger.borrow().seen.has_runs();
+            let notices: Vec<_> = events.iter().filter_map(Notice::of).collect();
+            let alarm_ended = events.iter().any(|event| matches!(event, Event::AlarmEnded { .. }));
+            if is_first || alarm_ended || !notices.is_empty() {
+                ledger.send_modify(|ledger| {
+                    ledger.seen = watcher.seen.clone();
+                    ledger.waiting.extend(notices);
+                });
+            }
         }
-        Event::Run { run } if run.state == RunState::Failed => {
-            Some(("failure", format!("run {:.8} of {} has failed", run.id, run.workflow)))
-        }
-        Event::Alarm { alarm } => Some(("alarm", alarm.message.clone())),
-        _ => None,
+        drop(ledger.subscribe().wait_for(|ledger| ledger.waiting.len() < NOTICES_WAITING).await);
+        watcher.rest().await;
     }
 }
 
 impl Notifier {
-    async fn run(&self, event: &Event, (word, message): &(&str, String)) -> anyhow::Result<()> {
+    async fn run(&self, notice: &Notice) -> anyhow::Result<()> {
         // A file, since a command need not read it, and in memory, since the disk may be what the alarm is about.
         let mut input =
             std::fs::File::from(rustix::fs::memfd_create("event", rustix::fs::MemfdFlags::CLOEXEC)?);
-        input.write_all((serde_json::to_string(event)? + "\n").as_bytes())?;
+        writeln!(input, "{}", notice.event)?;
         input.rewind()?;
         let mut child = Command::new("/bin/sh")
             .args(["-c", &self.command])
-            .envs([("OUTSTATION_EVENT", *word), ("OUTSTATION_MESSAGE", &one_line(message))])
+            .envs([("OUTSTATION_EVENT", &notice.word), ("OUTSTATION_MESSAGE", &notice.message)])
             .env("OUTSTATION_NODE", self.node.as_str())
             .env_remove("NOTIFY_SOCKET")
             .stdin(input)
@@ -69,46 +118,58 @@ impl Notifier {
         Ok(())
     }
 
-    async fn tell(&self, event: &Event, headline: (&str, String)) {
-        for pause in PAUSES_SECONDS {
-            sleep(Duration::from_secs(pause)).await;
-            match self.run(event, &headline).await {
-                Ok(()) => return,
-                Err(error) => tracing::warn!("the `notify` command failed: {error:#}"),
-            }
-        }
-        tracing::error!("the `notify` command is not tried again for this: {}", one_line(&headline.1));
-    }
-
-    async fn save(&self, seen: &Seen) -> anyhow::Result<()> {
-        let (home, bytes) = (self.home.clone(), serde_json::to_vec(seen)?);
-        tokio::task::spawn_blocking(move || home.write(FILE, &bytes)).await?
-    }
-
-    pub async fn work(self, agent: Handle) -> anyhow::Result<()> {
-        let saved =
-            std::fs::read(self.home.path().join(FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
-        let mut is_new = saved.is_none();
-        let mut watcher = Watcher::new(agent, saved.unwrap_or_default());
-        if is_new {
-            // Runs that failed before there was such a command are no news.
-            watcher.look().await?;
-            watcher.seen = watcher.seen.clone().without_open_matters();
-        }
+    /// One that has failed holds up no other.
+    async fn tell(&self, ledger: &Books) {
+        let mut changes = ledger.subscribe();
         loop {
-            for event in watcher.look().await? {
-                is_new |= matches!(event, Event::AlarmEnded { .. });
-                if let Some(headline) = headline(&event) {
-                    self.tell(&event, headline).await;
-                    is_new = true;
-                }
+            let first = |it: &Ledger| {
+                it.waiting.iter().enumerate().min_by_key(|(_, it)| it.due).map(|(at, it)| (at, it.clone()))
+            };
+            let next = first(&changes.borrow_and_update());
+            let Some((at, notice)) = next else {
+                let _ = changes.changed().await;
+                continue;
+            };
+            if notice.due > Instant::now() && timeout_at(notice.due, changes.changed()).await.is_ok() {
+                continue;
             }
-            if std::mem::take(&mut is_new)
-                && let Err(error) = self.save(&watcher.seen).await
-            {
+            let pause = self.run(&notice).await.err().and_then(|error| {
+                tracing::warn!("the `notify` command failed: {error:#}");
+                PAUSES_SECONDS.get(notice.failed_tries).or_else(|| {
+                    tracing::error!("the `notify` command is not tried again for this: {}", notice.message);
+                    None
+                })
+            });
+            // Only this takes any out, so it is still in its place.
+            ledger.send_modify(|ledger| match pause {
+                Some(seconds) => {
+                    ledger.waiting[at].failed_tries += 1;
+                    ledger.waiting[at].due = Instant::now() + Duration::from_secs(*seconds);
+                }
+                None => drop(ledger.waiting.remove(at)),
+            });
+        }
+    }
+
+    async fn save(&self, bytes: serde_json::Result<Vec<u8>>) -> anyhow::Result<()> {
+        let home = self.home.clone();
+        tokio::task::spawn_blocking(move || home.write(FILE, &bytes?)).await?
+    }
+
+    async fn keep(&self, mut ledger: watch::Receiver<Ledger>) {
+        while ledger.changed().await.is_ok() {
+            let bytes = serde_json::to_vec(&*ledger.borrow_and_update());
+            if let Err(error) = self.save(bytes).await {
                 tracing::warn!("{error:#}; a restart would notify again");
             }
-            watcher.rest().await;
+            sleep(SAVE_PACE).await;
         }
+    }
+
+    pub async fn work(self, agent: Handle) {
+        let saved =
+            std::fs::read(self.home.path().join(FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        let (ledger, changes) = watch::channel(saved.unwrap_or_default());
+        tokio::join!(gather(agent, &ledger), self.tell(&ledger), self.keep(changes));
     }
 }

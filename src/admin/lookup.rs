@@ -14,12 +14,14 @@ pub enum Wanted {
     Run,
     Assignment,
     Either,
+    /// An assignment only if no run fits.
+    RunFirst,
 }
 
 impl Wanted {
     fn noun(self) -> &'static str {
         match self {
-            Self::Run => "run",
+            Self::Run | Self::RunFirst => "run",
             Self::Assignment => "assignment",
             Self::Either => "run or assignment",
         }
@@ -39,7 +41,7 @@ impl From<Control> for Wanted {
 pub fn missing(text: &str, wanted: Wanted) -> Refusal {
     let listing = match wanted {
         Wanted::Assignment => "`outstation approvals` lists its questions",
-        Wanted::Run | Wanted::Either => "`outstation runs` lists its runs",
+        Wanted::Run | Wanted::Either | Wanted::RunFirst => "`outstation runs` lists its runs",
     };
     Refusal::new(format!("this node knows no {} `{text}`", wanted.noun()))
         .hint(format!("{listing}, and `outstation sync` fetches those of its peers"))
@@ -55,6 +57,10 @@ fn starts_with(id: Uuid, prefix: &str) -> bool {
 
 /// The run is in memory afterwards.
 pub fn find(node: &mut Node, text: &str, wanted: Wanted) -> Result<Found, Refusal> {
+    if wanted == Wanted::RunFirst {
+        return find(node, text, Wanted::Run)
+            .or_else(|refusal| find(node, text, Wanted::Assignment).or(Err(refusal)));
+    }
     let prefix = text.trim().to_lowercase();
     let digits = prefix.len().min(HEAD_DIGITS);
     let head = prefix.get(..digits).and_then(|head| u32::from_str_radix(head, 16).ok());
@@ -82,9 +88,9 @@ pub fn find(node: &mut Node, text: &str, wanted: Wanted) -> Result<Found, Refusa
                 .map(|_| found)
                 .ok_or_else(|| missing(text, wanted))
         }
-        [(first, _), (second, _), ..] => {
-            let what = wanted.noun();
-            Err(Refusal::new(format!("`{text}` fits more than one {what}, such as {first} and {second}"))
+        // It names none of them, since they may be of sites that are not the caller's.
+        _ => {
+            Err(Refusal::new(format!("`{text}` fits more than one {}", wanted.noun()))
                 .hint("give more digits"))
         }
     }

@@ -170,8 +170,7 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         Request::Approvals(_) => m::Approvals::reply(Sight::new(node, contacts).approvals()),
         Request::Show(m::Show { run }) => {
             // An assignment's id shows its run.
-            let (run, _) = find(node, &run, Wanted::Run)
-                .or_else(|refusal| find(node, &run, Wanted::Assignment).or(Err(refusal)))?;
+            let (run, _) = find(node, &run, Wanted::RunFirst)?;
             m::Show::reply(Sight::new(node, contacts).with_run(run, |run| run.whole())?)
         }
         Request::Turn(_) => m::Turn::reply(()),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::audit::Draft;
+use super::lookup::Wanted;
 use super::messages::{self as m, Answer, Control, Reply, Request, Work};
 use super::sites::About;
 use crate::engine::{Known, Node, Refusal};
@@ -60,7 +61,8 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::Outline(m::Outline { run: id })
         | R::Grid(m::Grid { run: id, .. })
         | R::Assignments(m::Assignments { id, .. })
-        | R::Assignment(m::Assignment { id }) => (viewer, About::SeeingRun(id)),
+        | R::Watch(m::Watch { run: id, .. }) => (viewer, About::SeeingRun(id, Wanted::Run)),
+        R::Assignment(m::Assignment { id }) => (viewer, About::SeeingRun(id, Wanted::Assignment)),
         R::ListSets(_) | R::Services(m::Services { name: None }) | R::Get(m::Get { name: None, .. }) => {
             (viewer, About::Nothing)
         }
@@ -73,9 +75,8 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
             (viewer, About::Seeing(Kind::Scaleset, set))
         }
         R::OpenArtifact(m::OpenArtifact { label }) => (viewer, About::Artifact(label)),
-        R::Show(m::Show { run: id }) | R::Watch(m::Watch { run: id, .. }) | R::Jobs(m::Jobs { id }) => {
-            (viewer, About::SeeingRun(id))
-        }
+        R::Show(m::Show { run }) => (viewer, About::SeeingRun(run, Wanted::RunFirst)),
+        R::Jobs(m::Jobs { id }) => (viewer, About::SeeingRun(id, Wanted::Either)),
         R::Why(m::Why { subject }) => (viewer, About::TargetOrRun(subject)),
         R::ReadLog(m::ReadLog { owner, .. }) => (viewer, About::OutputOf(owner)),
         R::Leases(_) => (viewer, About::ThisNode),

@@ -25,7 +25,8 @@ pub enum About<'a> {
     Seeing(Kind, &'a Name),
     Changing(Kind, &'a Name),
     Artifact(&'a Label),
-    SeeingRun(&'a str),
+    /// As the answer will look it up, or a few digits could mean one run here and another there.
+    SeeingRun(&'a str, Wanted),
     TargetOrRun(&'a str),
     OutputOf(&'a PublicKey),
     Peer(&'a Name),
@@ -164,9 +165,7 @@ impl About<'_> {
                 let SetOrder::Add { own, .. } = order else { return Ok(()) };
                 own.image.iter().try_for_each(|label| check_sees_artifact(node.known(), user, label))
             }
-            Self::SeeingRun(id) => find_seen(node, user, id, Wanted::Run)
-                .or_else(|refusal| find_seen(node, user, id, Wanted::Assignment).or(Err(refusal)))
-                .map(drop),
+            Self::SeeingRun(id, wanted) => find_seen(node, user, id, wanted).map(drop),
             Self::TargetOrRun(subject) => {
                 let seen = match node.known().inventory().named(subject) {
                     Some(target) => sees(node, user, Kind::Target, &target.name),

@@ -69,6 +69,10 @@ pub const ACTS_PER_NODE: usize = 10_000;
 pub const ACT_TEXT_BYTES: usize = KIB;
 pub const ITEMS_PER_PAGE: usize = 1_000;
 pub const HTTP_CONNECTIONS: usize = 256;
+/// Those of them that may hold a stream of events.
+pub const HTTP_STREAMS: usize = 192;
+/// What someone who has yet to sign in may send.
+pub const SIGN_IN_BYTES: usize = 64 * KIB;
 pub const HTTP_BODY_BYTES: usize = MIB;
 /// Tokens at one node; and links and sessions there, of which one more ends the oldest.
 pub const PASSES_PER_PERSON: usize = 100;

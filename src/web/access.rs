@@ -11,7 +11,7 @@ use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use super::failure::{Failure, Outcome};
+use super::failure::{Failure, Outcome, reword};
 use super::{Context, Shared, api, pages};
 use crate::admin::{Caller, Handle};
 use crate::home::Purpose;
@@ -88,7 +88,7 @@ pub async fn guard(State(context): State<Shared>, request: Request, next: Next) 
         let late = |_| Failure::unavailable("the node did not answer in time, and may yet do what was asked");
         tokio::time::timeout(ANSWER_TIME, next.run(request)).await.map_err(late)
     };
-    let mut response = outcome.await.into_response();
+    let mut response = reword(outcome.await.into_response()).await;
     if let Some(failure) = response.extensions_mut().remove::<Failure>().filter(|_| is_page) {
         response = pages::failed(&failure);
     }

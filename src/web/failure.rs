@@ -5,6 +5,7 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use crate::engine::{Cause, Refusal};
+use crate::model::limits::HTTP_BODY_BYTES;
 
 /// It is sent as JSON, unless `access` finds that a browser asked for a page.
 #[derive(Clone)]
@@ -17,7 +18,12 @@ pub type Outcome<T = Response> = Result<T, Failure>;
 
 impl Failure {
     pub fn new(status: StatusCode, message: impl ToString) -> Self {
-        Self { status, refusal: Refusal::new(message.to_string()) }
+        let cause = match status {
+            StatusCode::NOT_FOUND => Cause::Missing,
+            StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Cause::Rights,
+            _ => Cause::State,
+        };
+        Self { status, refusal: Refusal { cause, ..Refusal::new(message.to_string()) } }
     }
 
     pub fn hint(self, hint: &str) -> Self {
@@ -39,6 +45,20 @@ impl Failure {
     pub fn unavailable(message: impl ToString) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
     }
+}
+
+/// axum words its own refusals as plain text, or not at all.
+pub async fn reword(response: Response) -> Response {
+    let (status, kind) = (response.status(), response.headers().get(header::CONTENT_TYPE));
+    if !status.is_client_error() || kind.is_some_and(|it| !it.as_bytes().starts_with(b"text/plain")) {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), HTTP_BODY_BYTES).await.unwrap_or_default();
+    match status {
+        StatusCode::METHOD_NOT_ALLOWED => Failure::new(status, "this path does not take that method"),
+        _ => Failure::new(status, String::from_utf8_lossy(&text)),
+    }
+    .into_response()
 }
 
 impl From<Refusal> for Failure {

@@ -5,6 +5,7 @@ use std::fmt::Write;
 
 use axum::http::header;
 use axum::response::IntoResponse;
+use futures_util::TryFutureExt;
 
 use super::access::Visitor;
 use super::failure::Outcome;
@@ -61,19 +62,21 @@ fn tally<K: Ord>(keys: impl IntoIterator<Item = K>, mut counts: BTreeMap<K, u64>
 }
 
 pub async fn serve(Visitor { agent, .. }: Visitor) -> Outcome {
-    let (status, nodes, runs, approvals, services, sets) = tokio::try_join!(
-        agent.ask(m::Status {}),
+    // A node that cannot write its journal refuses these. Its status has the alarm for that.
+    let lists = tokio::try_join!(
         agent.ask(m::Nodes {}),
-        agent.ask(m::Runs { target: None }),
-        agent.ask(m::Approvals {}),
+        agent.ask(m::Runs { target: None }).map_ok(Some),
+        agent.ask(m::Approvals {}).map_ok(Some),
         agent.ask(m::Services { name: None }),
         agent.ask(m::ListSets {})
-    )?;
+    );
+    let (nodes, runs, approvals, services, sets) = lists.unwrap_or_default();
+    let status = agent.ask(m::Status {}).await?;
     let mut text = Exposition::default();
     let own = [status.node.to_string(), status.site.to_string(), word(status.role), status.version];
     text.add("info", "This node.", ["node", "site", "role", "version"], [(own, 1)]);
     text.one("jobs", "Jobs that are running on this node.", status.jobs);
-    text.one("approvals", "Questions that wait for a person.", approvals.len());
+    text.add("approvals", "Questions that wait for a person.", [], approvals.map(|it| ([], it.len() as u64)));
     text.one("voters", "Voters in this site's group.", status.voters.len());
     text.one(
         "has_leader",
@@ -82,12 +85,13 @@ pub async fn serve(Visitor { agent, .. }: Visitor) -> Outcome {
     );
     let alarms = tally(status.alarms.iter().map(|alarm| [word(alarm.kind)]), BTreeMap::new());
     text.add("alarms", "This node's alarms.", ["kind"], alarms);
-    let states = tally(runs.iter().map(|run| run.state), RunState::ALL.map(|state| (state, 0)).into());
+    let states = runs
+        .map(|runs| tally(runs.iter().map(|run| run.state), RunState::ALL.map(|state| (state, 0)).into()));
     text.add(
         "runs",
         "Runs that this node holds.",
         ["state"],
-        states.into_iter().map(|(it, n)| ([word(it)], n)),
+        states.into_iter().flatten().map(|(it, n)| ([word(it)], n)),
     );
 
     let by_node: Labelled<'_, Node, _> =

@@ -37,6 +37,7 @@ pub struct Context {
     /// Besides IP addresses, what `Host` may say.
     names: Vec<String>,
     is_secure: bool,
+    streams: Arc<tokio::sync::Semaphore>,
 }
 
 type Shared = Arc<Context>;

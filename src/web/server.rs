@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use axum::Router;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::IntoResponse;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -21,12 +23,14 @@ use crate::admin::views::Console;
 use crate::home::{Config, Home, Passes};
 use crate::link::Https;
 use crate::model::grant::Identity;
-use crate::model::limits::HTTP_CONNECTIONS;
+use crate::model::limits::{HTTP_CONNECTIONS, HTTP_STREAMS};
 use crate::runner::system;
 
 /// For a handshake, and for the head of each request.
 const HEAD_TIME: Duration = Duration::from_secs(15);
 const HEAD_BYTES: usize = 64 * 1024;
+/// The first byte of a TLS connection.
+const HANDSHAKE: u8 = 22;
 /// A client that takes nothing for this long is dropped.
 const STALL_TIME: Duration = Duration::from_secs(60);
 /// After an error in `accept`, such as having no descriptor left.
@@ -99,6 +103,7 @@ impl Server {
             secret,
             names: self.names.clone(),
             is_secure: self.is_secure(),
+            streams: Arc::new(Semaphore::new(HTTP_STREAMS)),
         })
     }
 
@@ -127,12 +132,22 @@ trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
 
+/// A browser that is given a bare address and port speaks plain HTTP to it.
+async fn lead_to_tls(headers: HeaderMap) -> impl IntoResponse {
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok());
+    let place = host.map(|host| [(header::LOCATION, format!("https://{host}/"))]);
+    (StatusCode::SEE_OTHER, place, "This port needs https://\n")
+}
+
 async fn converse(stream: TcpStream, https: Option<Https>, router: Router) -> anyhow::Result<()> {
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_user_timeout(Some(STALL_TIME))?;
-    let stream: Box<dyn Stream> = match https {
-        Some(https) => Box::new(timeout(HEAD_TIME, https.accept(stream)).await??),
-        None => Box::new(stream),
+    let mut first = [0];
+    timeout(HEAD_TIME, stream.peek(&mut first)).await??;
+    let (stream, router): (Box<dyn Stream>, _) = match https {
+        Some(_) if first != [HANDSHAKE] => (Box::new(stream), Router::new().fallback(lead_to_tls)),
+        Some(https) => (Box::new(timeout(HEAD_TIME, https.accept(stream)).await??), router),
+        None => (Box::new(stream), router),
     };
     let mut settings = http1::Builder::new();
     settings.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(HEAD_BYTES);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, State};
+use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::{get, post};
@@ -20,6 +20,7 @@ use crate::admin::{Caller, messages};
 use crate::home::Purpose;
 use crate::model::codec::{self, base64};
 use crate::model::id::Hash;
+use crate::model::limits::SIGN_IN_BYTES;
 use crate::model::time::Period;
 use crate::model::user::{User, UserCredential, UserRole};
 use crate::runner::system::boot_clock;
@@ -36,7 +37,8 @@ pub fn routes() -> Router<Shared> {
 
 pub fn api_routes() -> Router<Shared> {
     let challenge = async |State(context): State<Shared>| context.challenge(0);
-    Router::new().route("/session", get(challenge).post(answer_challenge))
+    Router::new()
+        .route("/session", get(challenge).post(answer_challenge).layer(DefaultBodyLimit::max(SIGN_IN_BYTES)))
 }
 
 impl Context {

@@ -6,7 +6,7 @@ import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
 import { chromium } from "playwright-core";
-import { Fleet } from "./fleet.js";
+import { eventually, Fleet } from "./fleet.js";
 
 const SHOPS = ["bergen", "oslo", "tromso"];
 const ODD_NAME = "<script>";
@@ -17,6 +17,13 @@ async function shoot(page, name) {
     await page.emulateMedia({ colorScheme });
     await page.screenshot({ path: join(folder, `${name}-${colorScheme}.png`), fullPage: true });
   }
+}
+
+async function launch(t) {
+  const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
+  const browser = await chromium.launch({ executablePath, args: ["--disable-background-networking"] });
+  t.after(() => browser.close());
+  return browser;
 }
 
 async function setUp(fleet) {
@@ -39,9 +46,7 @@ test("a run that is started at the hub is approved at a cut-off site, and the hu
   const fleet = new Fleet();
   t.after(() => fleet.close());
   const links = await setUp(fleet);
-  const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"]).toString().trim();
-  const browser = await chromium.launch({ executablePath, args: ["--disable-background-networking"] });
-  t.after(() => browser.close());
+  const browser = await launch(t);
   const troubles = [];
   const open = async (url, viewport) => {
     const page = await browser.newPage({ viewport });
@@ -133,4 +138,68 @@ test("a run that is started at the hub is approved at a cut-off site, and the hu
   const metrics = await (await fetch(new URL("/metrics", hub.url()), { headers })).text();
   assert.match(metrics, /outstation_scaleset_capacity\{.*\} 2/);
   execFileSync("promtool", ["check", "metrics"], { input: metrics });
+});
+
+test("long names, long runs, lines in parameters and a silent node leave the pages usable", async (t) => {
+  const fleet = new Fleet();
+  t.after(() => fleet.close());
+  await fleet.hub();
+  const long = "Wide".repeat(30);
+  const steps = Array.from({ length: 40 }, (_, n) => ({ name: `s${n}`, run: `exit ${Number(n === 35)}`, retry: { attempts: 1 }, needs: n ? [`s${n - 1}`] : [] }));
+  const show = String.raw`printf '10%%\r100%%\033[?25h\n'; printf %s "$OUTSTATION_PARAM_HOSTS" | tr '\r\n' RN`;
+  const documents = [
+    { kind: "target", name: long, type: "shop" },
+    { kind: "workflow", name: "chain", steps },
+    { kind: "workflow", name: `show-${long}`, params: { hosts: "a\nb" }, steps: [{ name: long, run: show }] },
+    { kind: "workflow", name: "ask", steps: ["first", "second"].map((name) => ({ name, approval: name })) },
+  ];
+  fleet.write("all.yaml", documents.map((it) => JSON.stringify(it)).join("\n---\n"));
+  await fleet.run("hub", "apply", "all.yaml");
+  const page = await (await launch(t)).newPage({ viewport: { width: 1280, height: 800 } });
+  await page.goto(await fleet.run("hub", "console"));
+  const visit = (path) => page.goto(new URL(path, page.url()).href);
+  const overflows = () => page.evaluate(() => [...document.querySelectorAll(".scroll")].some((it) => it.scrollWidth > it.clientWidth));
+
+  await visit(`/start?workflow=show-${long}&targets=${long}`);
+  await page.getByRole("button", { name: "Start" }).click();
+  await page.locator(".cell.completed").waitFor();
+  assert(!(await overflows()));
+  await page.locator(".cell.completed").click();
+  await page.locator(".log").getByText("aNb").waitFor();
+  assert.equal(await page.locator(".log").textContent(), "100%\naNb");
+
+  await visit(`/runs/${await fleet.run("hub", "run", "chain", "--detach")}`);
+  await page.locator("#failure").getByText("s35 on hub").waitFor();
+  assert((await page.locator(".step.failed").boundingBox()).x < 800);
+  assert.equal(await page.locator(".cell.failed").count(), 1);
+  await page.getByRole("navigation", { name: "Pages of assignments" }).getByRole("link", { name: "Next" }).click();
+  await page.waitForURL(/offset=25#assignments$/);
+
+  // The second question moves to where the first was, and a press there does not answer it.
+  await fleet.run("hub", "run", "ask", "--detach");
+  await visit("/approvals");
+  await page.getByRole("button", { name: "Approve" }).nth(1).click({ trial: true });
+  const first = await page.locator(".approval").first().getAttribute("id");
+  const takesPresses = page.evaluate(
+    (id) =>
+      new Promise((resolve) => {
+        const look = () => (document.getElementById(id) ? setTimeout(look) : resolve(getComputedStyle(document.querySelector(".answers button")).pointerEvents));
+        look();
+      }),
+    first,
+  );
+  await fleet.run("hub", "approve", first.replace("approval-", ""));
+  assert.equal(await takesPresses, "none");
+
+  // An agent that falls silent, and closes nothing.
+  await page.clock.install();
+  await visit("/runs");
+  assert(!(await overflows()));
+  fleet.signal("hub", "SIGSTOP");
+  await eventually(async () => {
+    await page.clock.fastForward(20_000);
+    assert(await page.getByText("Not live").isVisible());
+  });
+  fleet.signal("hub", "SIGCONT");
+  await page.getByText("Not live").waitFor({ state: "hidden" });
 });

@@ -30,6 +30,7 @@ async function bound() {
 export class Fleet {
   folder = mkdtempSync(join(tmpdir(), "outstation-browser-"));
   #sockets = [];
+  #agents = {};
   // An address of its own, so that a fixed port is free.
   #host = `127.${1 + (process.pid % 250)}.${(process.pid >> 8) % 250}.1`;
 
@@ -48,8 +49,12 @@ export class Fleet {
   async #start(node) {
     appendFileSync(join(this.folder, node, "node.toml"), "http = '127.0.0.1:0'\n");
     const env = { ...process.env, TMPDIR: this.folder };
-    spawn(PROGRAM, ["--data", node, "agent"], { cwd: this.folder, stdio: "ignore", env });
+    this.#agents[node] = spawn(PROGRAM, ["--data", node, "agent"], { cwd: this.folder, stdio: "ignore", env });
     await eventually(() => this.run(node, "status"));
+  }
+
+  signal(node, name) {
+    this.#agents[node].kill(name);
   }
 
   async hub() {

@@ -1,10 +1,13 @@
 //! The console, the API, the metrics and `notify`, through curl. tests/browser has what needs a browser.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 
+use outstation::model::limits::HTTP_STREAMS;
 use serde_json::{Value, json};
 
-use crate::harness::{Node, Running, Sandbox, assert_holds, becomes, eventually};
+use crate::harness::{Node, Running, Sandbox, assert_holds, becomes, eventually, noise};
 
 const MANIFEST: &str = r#"
 {kind: target, name: <script>, type: "<b>", node: edge, properties: {note: "<img src=x>"}}
@@ -128,6 +131,8 @@ fn nothing_is_shown_or_done_without_a_login_or_from_another_site() {
     assert_eq!(owner.submit("/start", start).0, 303);
     let retry = format!("control=retry&id={}&back=//other.example/", hub.column("runs", "id")[0]);
     hub.wait(&hub.column("runs", "id")[0]);
+    let page = owner.page(&format!("/runs/{}", hub.column("runs", "id")[0]));
+    assert_holds(&page[page.find(r#"id="failure""#).unwrap()..][..250], "exited with status 3");
     assert_holds(owner.submit("/steer", &retry).1, "location: /other.example/?done=retry");
 
     let other = Visitor::signed_in(&hub);
@@ -174,6 +179,25 @@ fn the_api_runs_a_workflow_with_pages_events_and_clear_refusals() {
     assert_eq!([&first["total"], &first["next"], &second["next"]], [&json!(2), &json!(1), &Value::Null]);
     let log = format!("/api/v1/assignments/{}/log?offset=1", second["items"][0]["id"].as_str().unwrap());
     assert_eq!(reader.page(&log), "u>2.1\n");
+    assert_eq!(reader.page(&log.replace("=1", &format!("={}", u64::MAX))), "");
+    for (path, status, cause) in [
+        (format!("/assignments/{run}/log"), 404, "missing"),
+        ("/nothing".to_owned(), 404, "missing"),
+        ("/runs/%ff".to_owned(), 400, "state"),
+        (format!("/runs/{run}/cancel"), 405, "state"),
+    ] {
+        let (got, body) = reader.get(&format!("/api/v1{path}"));
+        assert_eq!(
+            (got, &serde_json::from_str::<Value>(&body).unwrap()["cause"]),
+            (status, &json!(cause)),
+            "{path}"
+        );
+    }
+    for path in [format!("/assignments/{run}/retry"), format!("/runs/{asked}/retry")] {
+        assert_eq!(api.post(&path, json!({})).0, 404, "{path}");
+    }
+    let large = json!({"grant": "A".repeat(70_000)});
+    assert_eq!(reader.with("Content-Type: application/json").post("/session", large).0, 413);
     let latest = reader.read("/audit?limit=1");
     let earlier = reader.read(&format!("/audit?limit=1&before={}", latest["next"].as_str().unwrap()));
     assert_eq!([&latest["acts"][0]["action"], &earlier["acts"][0]["action"]], ["approve", "run"]);
@@ -252,7 +276,53 @@ fn a_user_sees_and_does_only_what_their_role_and_sites_allow() {
     assert_eq!(manager.column("token list", "name"), ["script"]);
     manager.run("token delete own").fails(1, "no token");
     hub.ok("revoke manager");
-    assert_eq!([api.get("/api/v1/runs").0, browser.get("/approvals").0], [403, 403]);
+    assert_eq!([api.get("/api/v1/runs").0, browser.get("/approvals").0, api.get("/live").0], [403; 3]);
+}
+
+#[test]
+fn a_few_digits_of_an_own_assignment_do_not_show_another_sites_run() {
+    let (_sandbox, hub, _edge) = fleet();
+    let steps = String::from_iter((0..200).map(|n| format!(", {{name: s{n}, run: 'true', needs: [ask]}}")));
+    hub.apply(&format!("{{kind: workflow, name: wide, steps: [{{name: ask, approval: Go}}{steps}]}}"));
+    let own = hub.submit("wide --target edge");
+    let ids = |run: &str| {
+        Vec::from_iter(hub.assignments(run).iter().map(|it| it["id"].as_str().unwrap().to_owned()))
+    };
+    let (mut runs, mut assignments) = (vec![own.clone()], ids(&own));
+    let digits = loop {
+        let foreign = hub.submit("fail");
+        assignments.extend(ids(&foreign));
+        runs.push(foreign.clone());
+        let fitting = |all: &[String], digits: &str| all.iter().filter(|id| id.starts_with(digits)).count();
+        let counts =
+            |digits| [&runs[..], &assignments[..], &assignments[..201]].map(|all| fitting(all, digits));
+        if let Some(digits) = (1..8).map(|length| &foreign[..length]).find(|digits| counts(digits) == [1; 3])
+        {
+            break digits.to_owned();
+        }
+    };
+    let manager = hub.user("manager", "--role viewer --site edge", &hub);
+    let api = Visitor::with_token(&manager, "script");
+    let status = |path: &str| api.get(&format!("/api/v1/{}", path.replace('*', &digits))).0;
+    assert_eq!(["assignments/*", "runs/*", "runs/*/assignments"].map(status), [200, 404, 404]);
+    manager.run(&format!("show {digits}")).fails(1, "knows no run");
+}
+
+#[test]
+fn streams_leave_connections_for_other_requests() {
+    let (_sandbox, hub, _edge) = fleet();
+    let api = Visitor::with_token(&hub, "watch");
+    let open = || {
+        let mut stream = TcpStream::connect(api.base.trim_start_matches("http://")).unwrap();
+        write!(stream, "GET /live HTTP/1.1\r\nHost: localhost\r\n{}\r\n\r\n", api.arguments[1]).unwrap();
+        let mut head = [0; 12];
+        stream.read_exact(&mut head).unwrap();
+        head.ends_with(b"200").then_some(stream)
+    };
+    let mut streams = Vec::from_iter(std::iter::from_fn(open).take(HTTP_STREAMS + 1));
+    assert_eq!((streams.len(), api.get("/api/v1/events").0, api.get("/metrics").0), (HTTP_STREAMS, 503, 200));
+    streams.pop();
+    eventually("its place is free", || open().is_some());
 }
 
 #[test]
@@ -267,6 +337,8 @@ fn off_loopback_it_uses_tls_with_a_certificate_that_lasts() {
         visitor.arguments =
             vec!["-4".into(), "--cacert".into(), sandbox.path("hub/https.pem").display().to_string()];
         assert_holds(visitor.send(&hub.ok("console")[visitor.base.len()..], &["-i"]).1, "; Secure");
+        let plain = Visitor { base: visitor.base.replace("https", "http"), arguments: vec!["-4".into()] };
+        assert_holds(plain.send("/healthz", &["-i"]).1, &format!("location: {}/\r", visitor.base));
         let fingerprint = hub.json("console")["fingerprint"].take();
         hub.stop();
         fingerprint
@@ -274,6 +346,11 @@ fn off_loopback_it_uses_tls_with_a_certificate_that_lasts() {
     assert!(fingerprints[0].is_string() && fingerprints[0] == fingerprints[1]);
     sandbox.write("hub/https.pem", "");
     hub.run("agent --http 0.0.0.0:0").fails(1, "holds no certificate");
+}
+
+fn has_told_all(sandbox: &Sandbox, seen: &str) -> bool {
+    let ledger = sandbox.read("edge/notified.json");
+    ledger.contains(seen) && ledger.contains(r#""waiting":[]"#)
 }
 
 #[test]
@@ -288,7 +365,7 @@ fn notify_hears_once_of_each_approval_failure_and_alarm_and_a_hub_sees_the_alarm
     let run = hub.submit("patch --target edge --param version=1");
     becomes(|| sandbox.lines("told"), ["approval patch on edge asks: <i>Go?</i>"]);
     assert_eq!(serde_json::from_str::<Value>(&sandbox.read("last")).unwrap()["approval"]["run"], run);
-    eventually("that is saved", || sandbox.read("edge/notified.json").contains(&run));
+    eventually("that is saved", || has_told_all(&sandbox, r#""approvals":[["#));
     edge.stop();
     edge.start();
     edge.run("run fail").exits(1);
@@ -303,4 +380,70 @@ fn notify_hears_once_of_each_approval_failure_and_alarm_and_a_hub_sees_the_alarm
         },
         json!(["clock"]),
     );
+}
+
+#[test]
+fn notify_goes_on_past_a_command_that_fails_and_through_a_restart() {
+    let (sandbox, hub, mut edge) = fleet();
+    edge.stop();
+    let command = "echo >> $TMPDIR/tried; [ $OUTSTATION_EVENT != approval -o -e $TMPDIR/mended ] && echo $OUTSTATION_EVENT >> $TMPDIR/told";
+    let mut edge = edge.with_setting(&format!("notify = '{command}'")).started();
+    let run = hub.submit("patch --target edge --param version=1");
+    eventually("it has been tried", || !sandbox.read("tried").is_empty());
+    edge.ok(&format!("approve {}", edge.await_state(&run, "ask@edge", "awaiting_approval")));
+    let failed = edge.submit("fail");
+    becomes(|| sandbox.lines("told"), ["failure"]);
+    eventually("only the question waits", || {
+        let ledger = sandbox.read("edge/notified.json");
+        ledger.contains(&failed) && !ledger.contains(r#""word":"failure""#)
+    });
+    edge.stop();
+    sandbox.write("mended", "");
+    edge.start();
+    becomes(|| sandbox.lines("told"), ["failure", "approval"]);
+}
+
+#[test]
+fn a_journal_that_cannot_be_written_is_told_of_and_shows_in_the_metrics() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.folder("hub").founded().with_disk().with_setting("http = '127.0.0.1:0'");
+    let hub = hub.with_setting("notify = 'echo $OUTSTATION_MESSAGE >> $TMPDIR/told'").started();
+    let api = Visitor::with_token(&hub, "prometheus");
+    sandbox.write("large", noise(1, 5_000_000));
+    sandbox
+        .write("large.yaml", "{kind: task, name: fail, run: exit 3, retry: {attempts: 1}, files: [large]}");
+    hub.set_disk("quota");
+    let mut waiting = hub.spawn("apply large.yaml");
+    eventually("the alarm is told", || sandbox.read("told").contains("cannot be written"));
+    assert_holds(api.page("/metrics"), r#"outstation_alarms{kind="disk"}"#);
+    hub.set_disk("");
+    waiting.finish().exits(0);
+    hub.await_alarms(&[]);
+    hub.run("run fail").exits(1);
+    eventually("what follows is told too", || sandbox.read("told").contains("has failed"));
+}
+
+#[test]
+fn a_failure_is_told_again_after_a_retry_and_not_for_a_request_that_comes_late() {
+    let (sandbox, mut hub, mut edge) = fleet();
+    hub.apply("{kind: workflow, name: doomed, steps: [{name: ask, approval: Go}, {name: end, task: fail, needs: [ask]}]}");
+    edge.stop();
+    let mut edge = edge.with_setting("notify = 'echo $OUTSTATION_EVENT >> $TMPDIR/told'").started();
+    let run = hub.submit("doomed --target edge");
+    let asked = hub.await_state(&run, "ask@edge", "awaiting_approval");
+    becomes(|| sandbox.lines("told"), ["approval"]);
+    hub.stop();
+    edge.ok(&format!("approve {asked}"));
+    becomes(|| sandbox.lines("told"), ["approval", "failure"]);
+    eventually("that is saved", || has_told_all(&sandbox, r#"["failed","#));
+    edge.stop();
+    hub.start();
+    hub.ok(&format!("pause {run}"));
+    edge.start();
+    edge.sync();
+    hub.submit("patch --target edge --param version=1");
+    becomes(|| sandbox.lines("told"), ["approval", "failure", "approval"]);
+    edge.ok(&format!("retry {run}"));
+    edge.run(&format!("resume {run}"));
+    becomes(|| sandbox.lines("told"), ["approval", "failure", "approval", "failure"]);
 }

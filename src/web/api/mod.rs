@@ -6,7 +6,6 @@ mod operations;
 use std::collections::BTreeMap;
 
 use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
 use axum::extract::{Path, Query, RawQuery};
 use axum::http::{Method, header};
 use axum::response::IntoResponse;
@@ -80,14 +79,10 @@ type Handler =
 /// Not generic, so that the program holds one copy of it.
 fn route(router: Router<Shared>, method: Method, path: &str, handler: Handler) -> Router<Shared> {
     let filter = MethodFilter::try_from(method.clone()).expect("operations use the common methods");
-    let serve = move |visitor: Visitor,
-                      segments: Option<Path<Segments>>,
-                      RawQuery(query),
-                      body: Result<Bytes, BytesRejection>| async move {
+    let serve = move |visitor: Visitor, segments: Option<Path<Segments>>, RawQuery(query), body: Bytes| async move {
         if visitor.by_cookie && !method.is_safe() {
             return Err(Failure::forbidden("a browser's session can only read the API").hint("send a token"));
         }
-        let body = body.map_err(|rejection| Failure::new(rejection.status(), rejection.body_text()))?;
         handler(
             visitor.agent,
             Fields::new(&method, segments.map(|it| it.0).unwrap_or_default(), query, &body)?,
@@ -128,9 +123,9 @@ struct LogQuery {
 async fn log(
     Visitor { agent, .. }: Visitor,
     Path(id): Path<String>,
-    query: Result<Query<LogQuery>, axum::extract::rejection::QueryRejection>,
+    Query(LogQuery { job: number, offset }): Query<LogQuery>,
 ) -> Outcome {
-    let Query(LogQuery { job: number, offset }) = query.map_err(|it| Failure::bad(it.body_text()))?;
+    let id = operations::assignment(&agent, id).await?.id.to_string();
     let jobs = agent.ask(m::Jobs { id }).await?.jobs;
     let job = jobs.iter().rfind(|job| number.is_none_or(|number| job.id.number == number));
     let job = job.ok_or(Failure::missing("the assignment has had no such job"))?;
@@ -149,7 +144,5 @@ pub(super) fn routes() -> Router<Shared> {
         .route(LOG_PATH, get(log))
         .route("/openapi.json", get(async move |_: Visitor| description));
     operations::list(&mut router);
-    router.method_not_allowed_fallback(async || {
-        Failure::new(axum::http::StatusCode::METHOD_NOT_ALLOWED, "this path does not take that method")
-    })
+    router
 }

@@ -118,6 +118,11 @@ fn only<T>(found: Vec<T>) -> Answer<T> {
     found.into_iter().next().ok_or_else(|| Refusal::new("there is no such thing").missing())
 }
 
+/// Some messages take a run's id too, and would then stand for the whole run.
+pub(super) async fn assignment(agent: &Handle, id: String) -> Answer<views::Assignment> {
+    only(agent.ask(m::Assignment { id }).await?.page.items)
+}
+
 pub(super) fn list(api: &mut impl Operations) {
     fleet(api);
     runs(api);
@@ -189,17 +194,17 @@ fn runs(api: &mut impl Operations) {
         (Control::Retry, "Repeat what failed, and what that held up"),
         (Control::Advance, "Release a rollout's next wave now"),
     ] {
-        let steer =
-            move |agent: Handle, OfRun { run }| async move { agent.ask(m::Steer { id: run, control }).await };
+        let steer = move |agent: Handle, OfRun { run }| async move {
+            let id = agent.ask(m::Outline { run }).await?.head.summary.id.to_string();
+            agent.ask(m::Steer { id, control }).await
+        };
         api.add(Method::POST, &format!("/runs/{{run}}/{}", control.word()), summary, steer);
     }
     api.add(
         Method::GET,
         "/assignments/{assignment}",
         "One assignment",
-        |agent: Handle, it: OfAssignment| async move {
-            agent.ask(m::Assignment { id: it.assignment }).await.and_then(|found| only(found.page.items))
-        },
+        |agent: Handle, it: OfAssignment| async move { assignment(&agent, it.assignment).await },
     );
     for (control, summary) in [
         (Control::Approve, "Complete an assignment that awaits approval"),
@@ -207,7 +212,8 @@ fn runs(api: &mut impl Operations) {
         (Control::Retry, "Repeat an assignment that failed"),
     ] {
         let steer = move |agent: Handle, it: OfAssignment| async move {
-            agent.ask(m::Steer { id: it.assignment, control }).await
+            let id = assignment(&agent, it.assignment).await?.id.to_string();
+            agent.ask(m::Steer { id, control }).await
         };
         api.add(Method::POST, &format!("/assignments/{{assignment}}/{}", control.word()), summary, steer);
     }

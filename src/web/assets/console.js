@@ -3,11 +3,26 @@
 /** Fetching takes no more than one part in this many of the time. */
 const SHARE = 10;
 const RETRY_MS = 3000;
-const LOG_PAUSE_MS = 1000;
+/** The node ticks every 5 s at the latest, so a connection that is silent for this long is dead. */
+const SILENCE_MS = 15_000;
+const FETCH_MS = 60_000;
+/** Each look at a job's output may cross a paid link, so the pause doubles while the job prints nothing. */
+const LOG_PAUSE_MS = { least: 1000, most: 8000 };
+/** For so long, buttons that have just come to a place take no press. */
+const SETTLE_MS = 700;
 /** A page shows no more of a job's output than its end. */
 const LOG_CHARS = 1 << 20;
-// eslint-disable-next-line no-control-regex -- these are a terminal's colours
-const COLOURS = /\x1b\[[\d;]*[A-Za-z]/g;
+// eslint-disable-next-line no-control-regex -- these set a terminal's colours, cursor and title
+const ESCAPES = /\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])/g;
+
+/**
+ * Much as a terminal would show it, where a progress bar draws over itself.
+ * @param {string} output
+ */
+function asShown(output) {
+  const lines = output.replace(ESCAPES, "").split("\n");
+  return lines.map((line) => line.split("\r").findLast((part) => part) ?? "").join("\n");
+}
 
 /** @param {number} ms */
 const pause = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
@@ -47,6 +62,18 @@ function showLive(isLive) {
   document.getElementById("offline")?.toggleAttribute("hidden", isLive);
 }
 
+/** @type {WeakMap<Element, string>} */
+const places = new WeakMap();
+
+/** A press that was meant for one question must not answer the one that has taken its place. */
+function settleAnswers() {
+  for (const answers of document.querySelectorAll(".answers")) {
+    const place = answers instanceof HTMLElement ? `${answers.offsetLeft} ${answers.offsetTop}` : "";
+    if (places.get(answers) !== place) answers.animate({ pointerEvents: ["none", "none"], opacity: [0.3, 1] }, SETTLE_MS);
+    places.set(answers, place);
+  }
+}
+
 let isStale = false;
 let isFetching = false;
 
@@ -58,10 +85,11 @@ async function refresh() {
     isStale = false;
     const began = performance.now();
     try {
-      const answer = await fetch(location.href);
+      const answer = await fetch(location.href, { signal: AbortSignal.timeout(FETCH_MS) });
       if (answer.redirected || [403, 404].includes(answer.status)) return location.reload();
       if (answer.ok) update(document.body, new DOMParser().parseFromString(await answer.text(), "text/html").body);
       showLive(answer.ok);
+      settleAnswers();
       followLogs();
     } catch {
       showLive(false);
@@ -73,18 +101,33 @@ async function refresh() {
 
 /** @type {EventSource | undefined} */
 let ticks;
+/** @type {ReturnType<typeof setTimeout> | undefined} */
+let redial;
+
+/** @param {number} ms */
+function listenAgainIn(ms) {
+  clearTimeout(redial);
+  redial = setTimeout(() => {
+    if (ticks?.readyState !== EventSource.CLOSED) showLive(false);
+    listen();
+  }, ms);
+}
 
 /** A browser allows a host only a few connections, so a hidden tab gives its own up. */
 function listen() {
   ticks?.close();
+  clearTimeout(redial);
   if (document.hidden) return;
-  const source = (ticks = new EventSource("/live"));
-  source.onmessage = refresh;
-  source.onerror = async () => {
-    source.close();
-    await refresh();
-    await pause(RETRY_MS);
-    if (ticks === source) listen();
+  ticks = new EventSource("/live");
+  listenAgainIn(SILENCE_MS);
+  ticks.onmessage = () => {
+    listenAgainIn(SILENCE_MS);
+    void refresh();
+  };
+  ticks.onerror = () => {
+    ticks?.close();
+    listenAgainIn(RETRY_MS);
+    void refresh();
   };
 }
 
@@ -102,10 +145,11 @@ function followLogs() {
 /** @param {Element} pane */
 async function follow(pane) {
   const [decoder, note] = [new TextDecoder(), document.getElementById("log-note")];
-  let [offset, text] = [0, ""];
+  let [offset, text, rest] = [0, "", LOG_PAUSE_MS.least];
   /** @param {string} words */
   const tell = (words) => note && Object.assign(note, { textContent: words, hidden: !words });
   while (pane.isConnected) {
+    while (document.hidden) await pause(LOG_PAUSE_MS.least);
     const wasRunning = pane.hasAttribute("data-running");
     const answer = await fetch(`${pane.getAttribute("data-log")}&offset=${offset}`).catch(() => undefined);
     const piece = answer?.ok ? await answer.arrayBuffer().catch(() => undefined) : undefined;
@@ -116,23 +160,45 @@ async function follow(pane) {
       const wasAtEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
       offset += piece.byteLength;
       text = (text + decoder.decode(piece, { stream: true })).slice(-LOG_CHARS);
-      pane.textContent = text.replace(COLOURS, "");
+      rest = LOG_PAUSE_MS.least;
+      const [shown, fresh] = [pane.textContent ?? "", asShown(text)];
+      // What is selected stays so.
+      if (fresh.startsWith(shown)) pane.append(fresh.slice(shown.length));
+      else pane.textContent = fresh;
       if (wasAtEnd) pane.scrollTop = pane.scrollHeight;
       tell(text.length === LOG_CHARS ? "This is the end of the output. The command “outstation logs” prints all of it." : "");
     } else {
       if (offset === 0) tell(wasRunning ? "It has printed nothing yet." : "It printed nothing.");
+      else if (text.length < LOG_CHARS) tell("");
       if (!wasRunning) return;
-      await pause(LOG_PAUSE_MS);
+      for (let ms = 0; ms < rest && pane.hasAttribute("data-running"); ms += LOG_PAUSE_MS.least) await pause(LOG_PAUSE_MS.least);
+      rest = Math.min(2 * rest, LOG_PAUSE_MS.most);
     }
   }
 }
+
+/**
+ * Paging and filtering come back to their part of a long page.
+ * @param {Element} control
+ * @param {string} url
+ */
+function keepingPlace(control, url) {
+  const section = control.closest("section[id]");
+  return section && scrollY > 0 ? Object.assign(new URL(url), { hash: section.id }).href : url;
+}
+
+addEventListener("click", ({ target }) => {
+  const link = target instanceof Element ? target.closest(".pager a, .chips a, .grid th a") : null;
+  if (link instanceof HTMLAnchorElement) link.href = keepingPlace(link, link.href);
+});
 
 /** @type {WeakSet<EventTarget>} */
 let submitted = new WeakSet();
 
 addEventListener("submit", (event) => {
   const [form, question] = [event.target, event.submitter?.dataset["confirm"]];
-  if (!(form instanceof HTMLFormElement) || form.method !== "post") return;
+  if (!(form instanceof HTMLFormElement)) return;
+  if (form.method !== "post") return void (form.action = keepingPlace(form, form.action));
   // A double click must not start two runs.
   if (submitted.has(form) || (question && !confirm(question))) event.preventDefault();
   else submitted.add(form);
@@ -158,4 +224,5 @@ if (!document.querySelector("[data-still]")) {
   document.addEventListener("visibilitychange", listen);
   listen();
 }
+settleAnswers();
 followLogs();

@@ -39,7 +39,7 @@ fn site_rows(site: &Name, nodes: &[&Node], own: &Name) -> Markup {
     html! {
         @for (index, node) in nodes.iter().enumerate() {
             tr id={ "node-" (node.name) } {
-                @if index == 0 { th scope="rowgroup" rowspan=(nodes.len()) { (site) } }
+                @if index == 0 { th scope="rowgroup" rowspan=(nodes.len()) { bdi { (site) } } }
                 td { a href=(Place::at("/runs").with("target", &node.name)) { (node.name) } " " span.muted { (node.role) } }
                 td {
                     @if node.name == *own { span.pill.running { "this node" } }

@@ -81,7 +81,7 @@ pub fn failed(Failure { status, refusal }: &Failure) -> Response {
     let content = html! {
         h1 { (sentence(&refusal.message)) }
         @if let Some(hint) = &refusal.hint { p.muted { (sentence(hint)) } }
-        p.actions { a.button href="/" { "To the console" } a.button href="/login" { "Sign in" } }
+        p.actions { a.button href="/" { "To the console" } @if *status == StatusCode::FORBIDDEN { a.button href="/login" { "Sign in" } } }
     };
     (*status, bare(status.canonical_reason().unwrap_or_default(), content)).into_response()
 }

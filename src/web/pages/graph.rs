@@ -19,7 +19,8 @@ const WIDTH: usize = 164;
 const HEIGHT: usize = 62;
 const GAP: (usize, usize) = (44, 14);
 const MARGIN: usize = 4;
-const NAME_CHARS: usize = 18;
+/// Of a graph that has several pages, so many layers are shown before the one where the run stands.
+const LAYERS_BEFORE: usize = 2;
 
 /// What most needs an operator's eye comes first.
 const URGENCY: [State; State::ALL.len()] = {
@@ -43,6 +44,10 @@ pub fn foremost(counts: &BTreeMap<State, u32>) -> State {
     URGENCY.into_iter().find(|state| counts.contains_key(state)).unwrap_or(State::Skipped)
 }
 
+pub fn needs_an_eye(step: &Step) -> bool {
+    step.counts.keys().any(|state| !state.is_final() || state.is_failure())
+}
+
 fn boxes<'a>(layer: &[&'a Step]) -> Vec<Vec<&'a Step>> {
     let mut steps = layer.to_vec();
     let rest = (steps.len() > BOXES_PER_LAYER).then(|| {
@@ -53,15 +58,10 @@ fn boxes<'a>(layer: &[&'a Step]) -> Vec<Vec<&'a Step>> {
 }
 
 fn draw_box(here: &Place, steps: &[&Step], (x, y): (usize, usize)) -> Markup {
-    let (counts, unfiltered) = (total(steps), here.without(&["step", "offset", "rows"]));
+    let (counts, unfiltered) = (total(steps), here.without(&["step", "steps", "offset", "rows"]));
     let (name, link) = match steps {
         [step] => (step.name.to_string(), unfiltered.with("step", &step.name)),
         _ => (format!("{} more steps", number(steps.len())), unfiltered),
-    };
-    let cut = if name.chars().count() > NAME_CHARS {
-        format!("{name:.*}…", NAME_CHARS - 1)
-    } else {
-        name.clone()
     };
     let (state, all) = (foremost(&counts), counts.values().sum::<u32>());
     let caption = match counts.get(&state) {
@@ -73,7 +73,7 @@ fn draw_box(here: &Place, steps: &[&Step], (x, y): (usize, usize)) -> Markup {
         a.step.(word(state)) href={ (link) "#assignments" } transform={ "translate(" (x) " " (y) ")" } {
             title { (name) ": " (caption) }
             rect.box width=(WIDTH) height=(HEIGHT) rx="8" {}
-            text.name x="12" y="22" { (cut) }
+            foreignObject x="12" y="7" width=(WIDTH - 24) height="20" { .name { (name) } }
             text.caption x="12" y="39" { (caption) }
             g transform="translate(12 47)" { (shares(&counts, (WIDTH - 24) as f64)) }
         }
@@ -83,9 +83,9 @@ fn draw_box(here: &Place, steps: &[&Step], (x, y): (usize, usize)) -> Markup {
 /// The steps are in the order of their layers.
 pub fn draw(here: &Place, steps: &[&Step]) -> Outcome<Markup> {
     let layers: Vec<_> = steps.chunk_by(|a, b| a.layer == b.layer).collect();
-    let is_over = |step: &&Step| step.counts.keys().all(|state| state.is_final() && !state.is_failure());
-    let front = layers.iter().position(|layer| !layer.iter().all(is_over)).unwrap_or(0);
-    let window = Window { offset: here.get("layers")?.unwrap_or(front - front % LAYERS), limit: LAYERS };
+    let front = layers.iter().position(|layer| layer.iter().any(|step| needs_an_eye(step))).unwrap_or(0);
+    let first = if layers.len() > LAYERS { front.saturating_sub(LAYERS_BEFORE) } else { 0 };
+    let window = Window { offset: here.get("layers")?.unwrap_or(first), limit: LAYERS };
     let page = window.of(layers).map(boxes);
 
     let rows = page.items.iter().map(Vec::len).max().unwrap_or(1);

@@ -144,7 +144,7 @@ pub fn search(here: &Place, hint: &str, kept: &[&str]) -> Markup {
 
 /// Links that set one field of the query, or clear it with an empty word.
 pub fn chips(here: &Place, name: &str, choices: impl IntoIterator<Item = (String, Markup)>) -> Markup {
-    let start = here.without(&[name, "offset", "rows"]);
+    let start = here.without(&[name, "steps", "offset", "rows"]);
     html! {
         nav.chips aria-label={ "By " (name) } {
             @for (word, text) in choices {

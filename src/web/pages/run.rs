@@ -10,8 +10,9 @@ use super::parts::{self, bar, chips, facts, label, lasted, number, pager, pill, 
 use super::place::{Place, Visit};
 use super::{graph, runs, timeline};
 use crate::admin::messages::{self as m, Control, Filter};
-use crate::admin::paging::Page;
+use crate::admin::paging::{Page, Window};
 use crate::admin::views::{Assignment, GridRow, Outline, RunHead, RunState, State, Step, Wave, word};
+use crate::model::id::RunId;
 use crate::model::name::Name;
 use crate::web::failure::Outcome;
 
@@ -95,8 +96,8 @@ fn assignment(it: &Assignment) -> Markup {
     html! {
         tr id={ "assignment-" (it.id) } {
             th scope="row" { a href={ "/assignments/" (it.id) } { (it.step) } }
-            td { (it.target) }
-            td.muted { (it.node) }
+            td { bdi { (it.target) } }
+            td.muted { bdi { (it.node) } }
             td { (pill(it.state)) }
             td.number { @if it.attempts > 0 { (it.attempts) } }
             td.wide { @if let Some(reason) = &it.reason { (sentence(reason)) } }
@@ -133,6 +134,25 @@ pub fn total(steps: &[&Step]) -> BTreeMap<State, u32> {
     counts
 }
 
+/// In a run of any size, what went wrong is at the top.
+async fn first_failure(visit: &Visit, run: RunId, counts: &BTreeMap<State, u32>) -> Outcome<Markup> {
+    let Some(state) = counts.keys().copied().find(|state| state.is_failure()) else { return Ok(html! {}) };
+    let (filter, window) =
+        (Filter { state: Some(state), ..Filter::default() }, Window { offset: 0, limit: 1 });
+    let found = visit.visitor.agent.ask(m::Assignments { id: run.to_string(), filter, window }).await?.page;
+    Ok(html! {
+        @for it in &found.items {
+            p #failure.notice.bad {
+                a href={ "/assignments/" (it.id) } { bdi { (it.step) } " on " bdi { (it.target) } } ": "
+                (parts::prose(it.reason.as_deref().unwrap_or(&label(state)))) ". "
+                @if found.total > 1 {
+                    a href={ "/runs/" (run) "?state=" (word(state)) "#assignments" } { (number(found.total - 1)) " more " (label(state)) }
+                }
+            }
+        }
+    })
+}
+
 pub async fn page(visit: Visit, Path(run): Path<String>) -> Outcome {
     let (agent, here) = (&visit.visitor.agent, &visit.here);
     let Outline { head, steps } = agent.ask(m::Outline { run }).await?;
@@ -140,8 +160,14 @@ pub async fn page(visit: Visit, Path(run): Path<String>) -> Outcome {
     let (summary, counts) = (&head.summary, total(&steps));
     let filter =
         Filter { step: here.get("step")?, state: here.choice("state")?, search: here.get("search")? };
-    let [step_window, row_window, window] =
-        [here.window("steps", STEPS)?, here.window("rows", GRID_ROWS)?, here.window("offset", ASSIGNMENTS)?];
+    let [row_window, window] = [here.window("rows", GRID_ROWS)?, here.window("offset", ASSIGNMENTS)?];
+    let is_wanted = |step: &&Step| match (&filter.step, filter.state) {
+        (Some(name), _) => step.name == *name,
+        (_, Some(state)) => step.counts.contains_key(&state),
+        _ => graph::needs_an_eye(step),
+    };
+    let front = steps.iter().position(is_wanted).unwrap_or(0);
+    let step_window = Window { offset: here.get("steps")?.unwrap_or(front - front % STEPS), limit: STEPS };
     let shown = step_window.of(steps.iter().copied());
     let columns: Vec<Name> = shown.items.iter().map(|step| step.name.clone()).collect();
     let (rows, assignments) = tokio::try_join!(
@@ -165,12 +191,13 @@ pub async fn page(visit: Visit, Path(run): Path<String>) -> Outcome {
             (buttons(&visit, &head, &counts))
         }
         @if let Some(reason) = &head.reason { p #reason.notice { (sentence(reason)) } }
+        (first_failure(&visit, summary.id, &counts).await?)
         section #summary.card.padded {
             (facts([
                 ("Run", Some(html! { code title=(summary.id) { (format!("{:.8}", summary.id)) } })),
                 ("Started by", Some(runs::starter(summary))),
                 ("Started", Some(when(Some(summary.submitted)))),
-                ("Took", Some(html! { (lasted(summary.submitted, summary.ended)) })),
+                (if summary.ended.is_some() { "Took" } else { "So far" }, Some(html! { (lasted(summary.submitted, summary.ended)) })),
                 ("Parameters", (!head.params.is_empty()).then(|| parts::pairs(params))),
                 ("Shown", head.partial.then(|| html! { "only a part of a larger run" })),
             ]))

@@ -74,9 +74,12 @@ async fn fill_in(visit: &Visit, name: &Name) -> Outcome<Markup> {
         }
         @for (param, default) in params {
             @let field = format!("{PARAM}{param}");
+            @let value = here.fields.get(&field).map(String::as_str).or(default.as_str());
             label {
                 (param)
-                input name=(field) value=[here.fields.get(&field).map(String::as_str).or(default.as_str())] required[default.is_null()];
+                // An `input` drops line breaks, and a `textarea` the one at its very start.
+                @if value.is_some_and(|it| it.contains('\n')) { textarea name=(field) rows="4" { "\n" (value.unwrap_or_default()) } }
+                @else { input name=(field) value=[value] required[default.is_null()]; }
             }
         }
         .actions { button.primary { "Start" } a.button href="/runs" { "Back" } }
@@ -105,10 +108,10 @@ async fn start(Submitted { visitor, form }: &Submitted) -> Outcome {
     let lines =
         form.text("targets").unwrap_or_default().lines().map(str::trim).filter(|line| !line.is_empty());
     let targets = lines.map(str::parse).collect::<Result<_, _>>().map_err(Failure::bad)?;
-    let params = form
-        .fields
-        .iter()
-        .filter_map(|(field, value)| Some((field.strip_prefix(PARAM)?.to_owned(), value.clone())));
+    // A browser sends each line break as CR LF.
+    let params = form.fields.iter().filter_map(|(field, value)| {
+        Some((field.strip_prefix(PARAM)?.to_owned(), value.replace("\r\n", "\n")))
+    });
     let start = m::Start {
         work: Work::Named(form.need("workflow")?),
         targets,

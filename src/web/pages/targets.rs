@@ -20,12 +20,12 @@ fn row(Listed { target, parent, children, active }: &Listed, may_start: bool, is
     html! {
         tr id={ "target-" (target.name) } {
             th scope="row" {
-                @if *children > 0 { a href=(under(&target.name)) { (target.name) } } @else { (target.name) }
+                @if *children > 0 { a href=(under(&target.name)) { (target.name) } } @else { bdi { (target.name) } }
                 @if !active { " " span.pill.paused { "inactive" } }
                 @if let Some(parent) = parent.as_ref().filter(|_| is_search) { span.muted { " in " a href=(under(parent)) { (parent) } } }
             }
-            td { (one_line(&target.kind)) }
-            td { (target.node) }
+            td { bdi { (one_line(&target.kind)) } }
+            td { bdi { (target.node) } }
             td.number { @if *children > 0 { (number(children)) } }
             td.wide { (parts::pairs(target.properties.iter().map(|(name, value)| (name, value.as_str())))) }
             td.links {

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::graph::foremost;
-use super::parts::length;
+use super::parts::{empty, length};
 use crate::admin::views::{RunSummary, Step, word};
 use crate::model::time::WallTime;
 use crate::runner::system::wall_clock;
@@ -19,17 +19,18 @@ pub fn draw(run: &RunSummary, steps: &[&Step]) -> Markup {
     let whole = spans().map(|(_, to)| to).max().unwrap_or(until).since(first);
     let percent =
         |time: WallTime| time.since(first).0 as f64 * (100.0 - LEAST_PERCENT) / whole.0.max(1) as f64;
+    if spans().next().is_none() {
+        return empty("None of these steps has started.");
+    }
     html! {
         .timeline {
-            @for step in steps {
+            @for (step, (from, to)) in steps.iter().filter_map(|step| Some((step, span(step)?))) {
                 span.name title=(step.name) { (step.name) }
                 svg aria-hidden="true" {
-                    @if let Some((from, to)) = span(step) {
-                        rect.(word(foremost(&step.counts))) x=(format!("{:.2}%", percent(from))) height="100%" rx="3"
-                            width=(format!("{:.2}%", (percent(to) - percent(from)).max(LEAST_PERCENT))) {}
-                    }
+                    rect.(word(foremost(&step.counts))) x=(format!("{:.2}%", percent(from))) height="100%" rx="3"
+                        width=(format!("{:.2}%", (percent(to) - percent(from)).max(LEAST_PERCENT))) {}
                 }
-                span.number.muted { @if let Some((from, to)) = span(step) { (length(to.since(from))) } }
+                span.number.muted { (length(to.since(from))) }
             }
             span {}
             span.axis.muted { span { "0" } span { (length(whole)) } }
