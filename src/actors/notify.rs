@@ -20,8 +20,10 @@ use crate::model::text::one_line;
 
 const FILE: &str = "notified.json";
 const COMMAND_TIME: Duration = Duration::from_secs(60);
-/// After each try that fails. They come to an hour.
-const PAUSES_SECONDS: [u64; 7] = [1, 10, 60, 300, 600, 1200, 1800];
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1800);
+/// They take a week, since a site may be offline for days.
+const TRIES: u32 = 350;
 /// While so many wait, the node is not looked at for more.
 const NOTICES_WAITING: usize = 1_000;
 /// The least time between two writes of the file.
@@ -39,7 +41,7 @@ struct Notice {
     message: String,
     /// As JSON.
     event: String,
-    failed_tries: usize,
+    failed_tries: u32,
     #[serde(skip, default = "Instant::now")]
     due: Instant,
 }
@@ -60,6 +62,12 @@ impl Notice {
         let (message, event) = (one_line(&message), serde_json::to_string(event).ok()?);
         Some(Self { word: word.to_owned(), message, event, failed_tries: 0, due: Instant::now() })
     }
+}
+
+/// After a try that has failed, like so many before it.
+fn pause_after(failed_tries: u32) -> Option<Duration> {
+    (failed_tries < TRIES)
+        .then(|| FIRST_PAUSE.saturating_mul(2u32.saturating_pow(failed_tries)).min(LONGEST_PAUSE))
 }
 
 /// What a restart needs so that it neither repeats nor misses anything.
@@ -135,16 +143,16 @@ impl Notifier {
             }
             let pause = self.run(&notice).await.err().and_then(|error| {
                 tracing::warn!("the `notify` command failed: {error:#}");
-                PAUSES_SECONDS.get(notice.failed_tries).or_else(|| {
+                pause_after(notice.failed_tries).or_else(|| {
                     tracing::error!("the `notify` command is not tried again for this: {}", notice.message);
                     None
                 })
             });
             // Only this takes any out, so it is still in its place.
             ledger.send_modify(|ledger| match pause {
-                Some(seconds) => {
+                Some(pause) => {
                     ledger.waiting[at].failed_tries += 1;
-                    ledger.waiting[at].due = Instant::now() + Duration::from_secs(*seconds);
+                    ledger.waiting[at].due = Instant::now() + pause;
                 }
                 None => drop(ledger.waiting.remove(at)),
             });
@@ -171,5 +179,15 @@ impl Notifier {
             std::fs::read(self.home.path().join(FILE)).ok().and_then(|it| serde_json::from_slice(&it).ok());
         let (ledger, changes) = watch::channel(saved.unwrap_or_default());
         tokio::join!(gather(agent, &ledger), self.tell(&ledger), self.keep(changes));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_notice_is_tried_for_a_week() {
+        assert_eq!((0..).map_while(pause_after).sum::<Duration>().as_secs() / 86_400, 7);
     }
 }

@@ -46,7 +46,12 @@ pub struct Backup {
 impl Backup {
     pub fn execute(self, session: &Session) -> Outcome {
         let Identity { grant, root, .. } = identity(session)?;
-        let (bytes, file) = (session.home.back_up(&self.file)?, self.file.to_string_lossy());
+        let unmade = |error| {
+            Failure::Refused(
+                Refusal::from(error).hint("nothing was written; `outstation doctor` checks the node"),
+            )
+        };
+        let (bytes, file) = (session.home.back_up(&self.file).map_err(unmade)?, self.file.to_string_lossy());
         let report =
             json!({"node": grant.seat.name, "file": file, "bytes": bytes, "root_key": root.is_some()});
         session.report(&report, |_| {

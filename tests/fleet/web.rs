@@ -139,6 +139,10 @@ fn nothing_is_shown_or_done_without_a_login_or_from_another_site() {
     assert_eq!((other.submit("/logout", "").0, other.get("/").0, owner.get("/").0), (303, 303, 200));
     hub.shift_clock(jiff::SignedDuration::from_hours(31 * 24));
     assert_eq!((owner.get("/").0, stranger.get(&link[stranger.base.len()..]).0), (303, 403));
+    // It was the clock that was wrong, and signing in meanwhile has ended no session.
+    Visitor::signed_in(&hub);
+    hub.shift_clock(jiff::SignedDuration::ZERO);
+    assert_eq!(owner.get("/").0, 200);
 }
 
 #[test]

@@ -57,6 +57,18 @@ impl Fleet {
     }
 
     pub fn start(&mut self, index: usize) {
+        self.start_with(index, |_| {});
+    }
+
+    /// Puts an earlier state of its disk back, in a way that the node can tell.
+    pub fn restore(&mut self, name: &str, backup: crate::disk::Disk) {
+        let index = self.index(name);
+        self.power_off(index);
+        (self.machines[index].disk, self.promises.rolled_back) = (backup, true);
+        self.start_with(index, |node| node.handle_imprint((1, 1)));
+    }
+
+    fn start_with(&mut self, index: usize, before_any_poll: impl FnOnce(&mut Node)) {
         self.trace(index, || "starts".to_owned());
         let (incarnation, wall) = (Incarnation(self.random.random()), self.wall(index));
         let machine = &mut self.machines[index];
@@ -64,6 +76,7 @@ impl Fleet {
         self.promises.check_restart(index, &node, &machine.disk);
         let uptime = Period(self.now - machine.booted);
         let steady = node.start(Start { incarnation, boot: machine.boot, uptime, wall });
+        before_any_poll(&mut node);
         let mut fingerprints = Fingerprints::default();
         fingerprints.add(&machine.disk.journal);
         machine.agent = Some(Agent {

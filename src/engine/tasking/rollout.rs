@@ -220,9 +220,18 @@ impl Node {
         {
             return None;
         }
-        // Only the sites that had the run were told of its cancel.
+        // Only the sites that had the run were told of its cancel, and only their floors show that it is long over.
         let is_older = Some(origin.at) <= self.known.recovery.set_back_at() && !facts.ordered.is_empty();
-        if is_older && !facts.ordered.keys().any(|site| self.is_refilled(&Audience::Orders(site.clone()))) {
+        let orders = || {
+            facts
+                .ordered
+                .keys()
+                .map(|site| StreamId { audience: Audience::Orders(site.clone()), author: origin.author })
+        };
+        let was_pruned = |stream| self.runs.has_withdrawn_orders(id, &stream, &self.known);
+        if is_older
+            && (orders().any(was_pruned) || !orders().any(|stream| self.is_refilled(&stream.audience)))
+        {
             return Some(self.known.now.steady + REFILL_GLANCE);
         }
         match (live.verdict(rollout), live.next_wave()) {

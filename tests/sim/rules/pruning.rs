@@ -171,12 +171,9 @@ fn a_node_that_is_restored_to_the_middle_of_a_pruned_run_does_not_go_on_with_it(
 #[test]
 fn a_restored_hub_does_not_withdraw_the_orders_whose_plan_it_has_lost() {
     let mut fleet = pruning(shops(WORK));
-    let (hub, backup) = (fleet.index("hub"), fleet.machine("hub").disk.clone());
+    let backup = fleet.machine("hub").disk.clone();
     let asks = fleet.run("hub", "asks", &["north", "south"]);
-    fleet.power_off(hub);
-    (fleet.machine("hub").disk, fleet.promises.rolled_back) = (backup, true);
-    fleet.start(hub);
-    fleet.at("hub", |hub| hub.handle_imprint((1, 1)));
+    fleet.restore("hub", backup);
     fleet.pass("45m");
     assert_eq!(fleet.state("a", asks, "b@north"), State::AwaitingApproval);
 }
@@ -273,16 +270,13 @@ fn restore_behind_the_floors(author: &str, roots: &[&str]) -> Fleet {
     work(&mut fleet, author, 30);
     // Time for a receipt.
     fleet.pass("20m");
-    let (index, backup) = (fleet.index(author), fleet.machine(author).disk.clone());
+    let backup = fleet.machine(author).disk.clone();
     fleet.order(author, |node| node.handle_cancel(asks));
     fleet.pass("10h");
     assert_eq!(runs(&mut fleet, "a"), 0);
 
     fleet.isolate("a");
-    fleet.power_off(index);
-    (fleet.machine(author).disk, fleet.promises.rolled_back) = (backup, true);
-    fleet.start(index);
-    fleet.at(author, |node| node.handle_imprint((1, 1)));
+    fleet.restore(author, backup);
     fleet
 }
 
@@ -304,6 +298,28 @@ fn a_restored_hub_does_not_order_again_what_it_had_pruned() {
 }
 
 #[test]
+fn a_hub_that_is_restored_to_a_soak_releases_no_wave_of_a_rollout_that_it_had_pruned() {
+    let rollout =
+        "{kind: workflow, name: waves, rollout: {canary: north, soak: 1h}, steps: [{name: s, run: ok}]}";
+    for away in ["1s", "2h"] {
+        let mut fleet = pruning(shops(&format!("{WORK}\n{rollout}")));
+        fleet.run("hub", "waves", &["north", "south"]);
+        work(&mut fleet, "hub", 30);
+        fleet.pass("20m");
+        let backup = fleet.machine("hub").disk.clone();
+        fleet.pass("10h");
+        assert_eq!((fleet.launches.len(), runs(&mut fleet, "b")), (32, 0));
+
+        ["a", "b"].into_iter().for_each(|edge| fleet.isolate(edge));
+        fleet.restore("hub", backup);
+        fleet.pass(away);
+        fleet.heal();
+        fleet.pass("5h");
+        assert_eq!(fleet.launches.len(), 32, "{away}");
+    }
+}
+
+#[test]
 fn a_restored_edge_does_not_revive_a_run_of_its_own_that_it_had_pruned() {
     let mut fleet = restore_behind_the_floors("a", &["a"]);
     fleet.pass("3h");
@@ -316,13 +332,10 @@ fn a_restored_edge_does_not_revive_a_run_of_its_own_that_it_had_pruned() {
 fn a_restored_hub_keeps_a_run_whose_orders_it_had_written_again() {
     let mut fleet = pruning(shops(WORK));
     let asks = fleet.run("hub", "asks", &["north", "south"]);
-    let (hub, backup) = (fleet.index("hub"), fleet.machine("hub").disk.clone());
+    let backup = fleet.machine("hub").disk.clone();
     work(&mut fleet, "hub", 30);
     fleet.pass("10h");
-    fleet.power_off(hub);
-    (fleet.machine("hub").disk, fleet.promises.rolled_back) = (backup, true);
-    fleet.start(hub);
-    fleet.at("hub", |hub| hub.handle_imprint((1, 1)));
+    fleet.restore("hub", backup);
     fleet.pass("5h");
     ["b@north", "b@south"].into_iter().for_each(|step| fleet.decide("hub", asks, step, true));
     assert_eq!((fleet.run_state("hub", asks), fleet.launches.len()), (Some(RunState::Completed), 32));

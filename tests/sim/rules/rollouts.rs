@@ -130,10 +130,7 @@ fn a_restored_hub_releases_no_wave_until_a_site_has_said_whether_the_run_was_can
             fleet.order("hub", |hub| hub.handle_cancel(run));
         }
         fleet.isolate("c");
-        fleet.power_off(0);
-        (fleet.machine("hub").disk, fleet.promises.rolled_back) = (backup, true);
-        fleet.start(0);
-        fleet.at("hub", |hub| hub.handle_imprint((1, 1)));
+        fleet.restore("hub", backup);
         fleet.pass("2h");
         assert_eq!(ordered(&mut fleet, run), ["c"]);
         fleet.heal();
