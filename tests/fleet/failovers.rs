@@ -53,11 +53,16 @@ impl Trial {
     /// Moves the service onto the leader, or off it.
     fn place(&self, on_leader: bool) -> usize {
         let node = (self.0.leader(self.holder()) + usize::from(!on_leader)) % 3;
-        eventually("it has moved", || {
-            self.0.nodes[node].run(&format!("service move share --to n{node}")).status == Some(0)
-        });
-        becomes(|| self.holder(), node);
+        self.move_to(node, node);
         node
+    }
+
+    /// On a starved machine the new holder may lose the lease at once, as it should.
+    fn move_to(&self, node: usize, asked: usize) {
+        let line = format!("service move share --to n{node}");
+        eventually("it has moved", || {
+            self.0.nodes[asked].run(&line).status == Some(0) && self.holder() == node
+        });
     }
 
     fn await_whole(&self) {
@@ -147,12 +152,7 @@ fn a_voter_that_is_restored_from_an_old_copy_has_no_vote_until_it_has_caught_up(
 
     // Only n0 and n1 see these grants.
     trial.0.cut_power(2);
-    for node in [0, 1, 0, 1] {
-        eventually("it has moved", || {
-            trial.0.nodes[1].run(&format!("service move share --to n{node}")).status == Some(0)
-        });
-        becomes(|| trial.holder(), node);
-    }
+    [0, 1, 0, 1].into_iter().for_each(|node| trial.move_to(node, 1));
     [0, 1].into_iter().for_each(|node| trial.0.cut_power(node));
     let spells = trial.spells();
     trial.0.sandbox.copy("old", "n0");
