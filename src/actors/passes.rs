@@ -5,7 +5,6 @@ use crate::admin::messages::{self as m, Message, Reply, Request};
 use crate::admin::{Caller, views};
 use crate::engine::Refusal;
 use crate::home::{Pass, Purpose};
-use crate::model::user::UserRole;
 
 pub fn takes(request: &Request) -> bool {
     matches!(
@@ -16,9 +15,7 @@ pub fn takes(request: &Request) -> bool {
 
 /// Everyone has their own in hand, and the owner and the fleet's admins have all.
 fn manages(caller: &Caller, pass: &Pass) -> bool {
-    caller.user().is_none_or(|user| {
-        pass.user.as_ref() == Some(user) || (user.person.role == UserRole::Admin && user.sites.is_empty())
-    })
+    caller.user().is_none_or(|user| pass.user.as_ref() == Some(user) || user.is_fleet_admin())
 }
 
 fn view(pass: Pass) -> Option<views::Token> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::messages::{Answer, Reply};
 use super::rights::Caller;
-use super::sites::{scope_of, scopes_of_run, sees, sees_run};
+use super::sites::{scopes_of_run, sees, sees_run};
 use super::views::{self, State};
 use crate::engine::{Known, Node, Refusal};
 use crate::model::definition::Kind;
@@ -78,7 +78,7 @@ impl Veil<'_> {
     }
 
     fn shows_node(&self, node: &Name) -> bool {
-        self.user.reaches(&scope_of(self.node.known(), node))
+        self.node.known().shows_to(self.user, node)
     }
 
     /// It reads the plan only where the run's home does not tell.

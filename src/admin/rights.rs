@@ -117,7 +117,7 @@ fn check_role(user: &User, needs: &Needs) -> Result<(), Refusal> {
     match *needs {
         Needs::Owner => Err(Refusal::new("only the owner of the node's folder may do this")
             .hint("run the command on that machine, without --credential")),
-        Needs::FleetAdmin if role != UserRole::Admin || !user.sites.is_empty() => {
+        Needs::FleetAdmin if !user.is_fleet_admin() => {
             Err(Refusal::new(format!("this needs an admin of the whole fleet, and {name} is not one")))
         }
         Needs::Role(least) if !role.includes(least) => {

@@ -65,6 +65,10 @@ pub struct User {
 }
 
 impl User {
+    pub fn is_fleet_admin(&self) -> bool {
+        self.person.role == UserRole::Admin && self.sites.is_empty()
+    }
+
     /// Like an edge, a user of some sites has no hold on a hub that stands at one of them.
     pub fn reaches(&self, scope: &Scope) -> bool {
         self.sites.is_empty() || scope.site().is_some_and(|site| self.sites.contains(site))

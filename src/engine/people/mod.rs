@@ -74,7 +74,12 @@ impl Known {
     /// Whether the user whose command is being carried out may be told of what this node owns.
     pub fn shows(&self, node: &Name) -> bool {
         let confined = self.acting.as_ref().filter(|user| self.confines(user));
-        confined.is_none_or(|user| self.scope_of(node).is_some_and(|scope| user.reaches(&scope)))
+        confined.is_none_or(|user| self.shows_to(user, node))
+    }
+
+    /// For a user whom this node confines. One that has yet to join is at nobody's site.
+    pub fn shows_to(&self, user: &User, node: &Name) -> bool {
+        self.scope_of(node).is_some_and(|scope| user.reaches(&scope))
     }
 
     /// Whether this node takes commands from the holder of a credential that has been verified.
