@@ -4,6 +4,7 @@ use std::fs;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,10 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub const PROGRAM: &str = env!("CARGO_BIN_EXE_outstation");
+/// `OUTSTATION_BINARY` names another build to measure, to compare two.
+pub static PROGRAM: LazyLock<String> = LazyLock::new(|| {
+    std::env::var("OUTSTATION_BINARY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_outstation").into())
+});
 
 /// Under target/, because /tmp may be in memory.
 pub fn folder() -> TempDir {
@@ -136,7 +140,7 @@ impl Node {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = command(PROGRAM);
+        let mut command = command(PROGRAM.as_str());
         command.arg("--data").arg(self.data()).args(arguments).current_dir(self.folder.path());
         command
     }

@@ -62,7 +62,7 @@ fn syncs(graph: &Graph) -> Option<f64> {
         "trace=fsync,fdatasync",
         "-o",
         "trace",
-        PROGRAM,
+        PROGRAM.as_str(),
         "--data",
         "data",
         "run",
