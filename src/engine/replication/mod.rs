@@ -1,5 +1,7 @@
 //! Streams, and how two peers bring each other up to date. It never knows what a record means.
 
+mod admission;
+mod backlog;
 pub mod bundles;
 pub mod checkpoint;
 mod exchange;

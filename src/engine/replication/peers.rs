@@ -1,27 +1,23 @@
-//! All connections together, and what their frames do.
+//! All connections together, and where each of their frames goes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::checkpoint::Verified;
 use super::exchange::Exchange;
 use super::fetching::{Fetches, Trade};
 use super::freshness::Freshness;
 use super::standby::Standby;
-use super::streams::Rejection;
 use super::syncing::Syncing;
 use crate::engine::Node;
 use crate::engine::authority::REVOKED;
 use crate::engine::effect::{Effect, Gap, PeerEffect, PeerId};
 use crate::model::allowance::Allowance;
 use crate::model::bundle::Word;
-use crate::model::entry::{Entry, Note};
-use crate::model::floor::Floor;
-use crate::model::frame::{Frame, Holding};
-use crate::model::grant::{Grant, Seat};
+use crate::model::frame::Frame;
+use crate::model::grant::Grant;
 use crate::model::id::PublicKey;
-use crate::model::stream::{Location, Position, StreamId};
+use crate::model::stream::{Position, StreamId};
 use crate::model::time::SteadyTime;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +38,7 @@ pub(super) struct Peer {
     pub trade: Trade,
     pub standby: Standby,
     pub syncing: Syncing,
-    forked: BTreeSet<StreamId>,
+    pub forked: BTreeSet<StreamId>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -105,7 +101,7 @@ impl Peers {
         self.connected.get_mut(&id)
     }
 
-    fn exchange(&mut self, id: PeerId) -> Option<&mut Exchange> {
+    pub(super) fn exchange(&mut self, id: PeerId) -> Option<&mut Exchange> {
         self.stir(id)?.exchange.as_mut()
     }
 
@@ -174,12 +170,6 @@ impl Node {
         self.peers.regrouped = true;
     }
 
-    pub(super) fn note_backlog(&mut self, peer: &Grant, backlog: u64) {
-        let offset = backlog.cast_signed().wrapping_sub(self.records_for(&peer.seat).cast_signed());
-        self.peers.departed.insert(peer.key, offset);
-        self.unsaved = true;
-    }
-
     /// The peer is known to be there at this moment.
     pub fn handle_heard(&mut self, key: &PublicKey) {
         self.known.members.note_heard(key, self.known.now.wall);
@@ -200,33 +190,6 @@ impl Node {
             self.peers.regrouped = true;
             self.review_trade(id);
         }
-    }
-
-    fn records_for(&self, seat: &Seat) -> u64 {
-        let streams = self.known.streams.readable_by(seat).into_iter();
-        streams.fold(0, |sum, (_, stream)| sum.saturating_add(stream.length()))
-    }
-
-    /// For each node that has been a peer, the records held here that it was not known to hold.
-    pub fn backlogs(&self) -> BTreeMap<PublicKey, u64> {
-        let departed = self.peers.departed.iter().filter_map(|(key, offset)| {
-            Some((*key, self.records_for(self.known.members.seat(key)?).saturating_add_signed(*offset)))
-        });
-        let mut backlogs: BTreeMap<PublicKey, u64> = departed.collect();
-        for peer in self.peers.connected.values() {
-            match peer.exchange.as_ref().map(|exchange| exchange.backlog(&self.known.streams)) {
-                Some(backlog) => backlogs.extend(backlog.map(|backlog| (peer.grant.key, backlog))),
-                None => drop(backlogs.remove(&peer.grant.key)),
-            }
-        }
-        backlogs
-    }
-
-    /// For each peer that answers, the records that it has announced and that are not here yet.
-    pub fn awaited_records(&self) -> BTreeMap<PublicKey, u64> {
-        let answering = self.peers.connected.values().filter(|peer| peer.answering);
-        let awaited = |peer: &Peer| peer.exchange.as_ref().map_or(0, |it| it.awaited(&self.known.streams));
-        answering.map(|peer| (peer.grant.key, awaited(peer))).collect()
     }
 
     /// The connections through which the owner's job output may be had, the shortest way first.
@@ -310,102 +273,6 @@ impl Node {
         }
         if let Some(frame) = reply {
             self.send(id, frame);
-        }
-    }
-
-    fn handle_cleared(&mut self, id: PeerId, holdings: Vec<Holding>) {
-        let Some(seat) = self.peers.stir(id).map(|peer| peer.grant.seat.clone()) else { return };
-        for Location { stream, position } in self.take_cleared(&seat, holdings) {
-            if let Some(exchange) = self.peers.exchange(id) {
-                exchange.skip_vouching(&stream, position);
-            }
-        }
-    }
-
-    fn check_carrier(&self, carrier: &Grant, stream: &StreamId) -> Result<(), Rejection> {
-        let entitled = carrier.seat.reads(&stream.audience) && self.known.me.seat.reads(&stream.audience);
-        let barred = self.known.members.revocations().bars(carrier);
-        if entitled && !barred { Ok(()) } else { Err(Rejection::NotEntitled) }
-    }
-
-    /// Admits a span by whatever path it came. Returns how many of its records were news.
-    pub(super) fn take_span(&mut self, carrier: &Grant, verified: Verified) -> Result<usize, Rejection> {
-        let (stream, _) = verified.end();
-        self.check_carrier(carrier, &stream)?;
-        let span = match self.known.streams.admit(verified, &self.identity.fleet) {
-            Ok(Some(span)) => span,
-            Ok(None) => return Ok(0),
-            // The carrier follows a floor that it has yet to learn is void.
-            Err(Rejection::Gap) if self.known.members.is_revoked(&stream.author) => return Ok(0),
-            Err(rejection) => return Err(rejection),
-        };
-        let records = span.records.len();
-        self.enter(Entry::Span(span));
-        Ok(records)
-    }
-
-    pub(super) fn take_floor(&mut self, carrier: &Grant, floor: Floor) -> Result<(), Rejection> {
-        self.check_carrier(carrier, &floor.stream)?;
-        if self.known.honours(&floor) && self.known.streams.admit_floor(&floor)? {
-            if !floor.is_genuine(&self.identity.fleet) {
-                return Err(Rejection::Forged);
-            }
-            self.enter(Entry::Floor(Box::new(floor)));
-        }
-        Ok(())
-    }
-
-    /// Returns what was news.
-    pub(super) fn take_cleared(&mut self, voucher: &Seat, holdings: Vec<Holding>) -> Vec<Location> {
-        let mut news = Vec::new();
-        for Holding { stream, positions } in
-            holdings.into_iter().filter(|it| voucher.reads(&it.stream.audience))
-        {
-            for position in positions {
-                let Some((head, _)) = self.known.streams.head(&stream, position.incarnation) else {
-                    continue;
-                };
-                let at = Location { stream: stream.clone(), position: position.min(head) };
-                if !self.known.streams.is_cleared(&at) {
-                    self.note(Note::Cleared { stream: stream.clone(), through: at.position });
-                    news.push(at);
-                }
-            }
-        }
-        news
-    }
-
-    pub fn handle_span(&mut self, id: PeerId, verified: Verified) {
-        let Some(grant) = self.peers.stir(id).map(|peer| peer.grant.clone()) else { return };
-        let (stream, end) = verified.end();
-        match (self.take_span(&grant, verified), self.peers.exchange(id)) {
-            (Ok(_), Some(exchange)) => {
-                exchange.handle_holds(&stream, end);
-                if stream.author == grant.key {
-                    exchange.skip_vouching(&stream, end);
-                }
-            }
-            (Ok(_), None) => {}
-            (Err(rejection), _) => self.reject(id, stream, &rejection),
-        }
-    }
-
-    fn handle_floor(&mut self, id: PeerId, floor: Floor) {
-        let Some(grant) = self.peers.stir(id).map(|peer| peer.grant.clone()) else { return };
-        match (self.take_floor(&grant, floor.clone()), self.peers.exchange(id)) {
-            (Ok(()), Some(exchange)) => exchange.handle_holds_floor(&floor),
-            (Ok(()), None) => {}
-            (Err(rejection), _) => self.reject(id, floor.stream, &rejection),
-        }
-    }
-
-    fn reject(&mut self, id: PeerId, stream: StreamId, rejection: &Rejection) {
-        let Some(peer) = self.peers.connected.get_mut(&id) else { return };
-        // Closing on a fork would only bring the same span again, and shut out every other stream.
-        if *rejection == Rejection::Fork || peer.forked.contains(&stream) {
-            peer.forked.insert(stream);
-        } else {
-            self.close(id, rejection.to_string());
         }
     }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::run::Run;
-use super::runs::{Runs, Summary, shelved_facts};
+use super::runs::Runs;
+use super::shelving::shelved_facts;
+use super::summary::Summary;
 use super::trail::{Footing, Tier, Trail};
 use crate::engine::Known;
 use crate::model::id::RunId;

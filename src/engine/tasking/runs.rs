@@ -1,80 +1,18 @@
-//! All runs: those in memory, and a summary of each of the rest.
+//! All runs, and which of them may have a decision due.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::facts::{Facts, Source};
 use super::live::Ownership;
 use super::queue::Queues;
 use super::recipe::Recipes;
 use super::run::{Arrival, Run, Unready};
-use super::state::{RunState, State};
-use super::trail::Footing;
-use crate::engine::saved::{compress, expand};
-use crate::engine::{Known, Node};
-use crate::model::codec::{self, Malformed};
-use crate::model::id::{AssignmentId, Hash, Ordinal, PublicKey, RunId};
-use crate::model::name::Name;
-use crate::model::plan;
+use super::shelving::{Shelved, shelved_facts};
+use crate::engine::Known;
+use crate::model::id::{Hash, RunId};
 use crate::model::record::Record;
-use crate::model::stream::Audience;
-use crate::model::time::{Period, SteadyTime, WallTime};
-use crate::model::work::Action;
-
-/// A summary names the targets of a run that has no more than this.
-const TARGETS_IN_SUMMARY: usize = 8;
-/// The runs at rest are counted after so many records.
-const RECORDS_PER_COUNT: usize = 4096;
-/// What a run takes in memory besides its assignments, in assignments.
-const RUN_WEIGHT: usize = 16;
-const RUNS_AT_HAND: usize = 4;
-const AT_HAND_FOR: Period = Period::minutes(1);
-
-/// An answer to an approval that this node gave, and the owner did not take.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Overruled {
-    pub assignment: AssignmentId,
-    pub reason: String,
-    pub told: SteadyTime,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    pub workflow: Name,
-    pub state: RunState,
-    pub author: PublicKey,
-    pub user: Option<Name>,
-    pub schedule: Option<Name>,
-    pub submitted: WallTime,
-    pub latest: WallTime,
-    pub arrived: SteadyTime,
-    pub home: Audience,
-    pub rank: u64,
-    pub completed: u32,
-    pub assignments: u32,
-    /// One past the highest.
-    pub ordinals: Ordinal,
-    pub targets: Option<Box<[Name]>>,
-    overruled: Vec<Overruled>,
-}
-
-/// What stays in memory of a run at rest.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Shelved {
-    /// Absent: this node holds records about the run, but not its plan.
-    pub summary: Option<Box<Summary>>,
-    pub footing: Footing,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Piece {
-    id: RunId,
-    resting: Option<Shelved>,
-    facts: Bytes,
-}
+use crate::model::time::SteadyTime;
 
 #[derive(Default)]
 pub struct Runs {
@@ -95,49 +33,9 @@ pub struct Runs {
     new_member: bool,
     pub(super) rank: u64,
     /// Records folded since the runs at rest were last counted.
-    uncounted: usize,
+    pub(super) uncounted: usize,
     /// Runs that someone is looking at, the latest last, and until when each stays in memory for that.
-    at_hand: Vec<(RunId, SteadyTime)>,
-}
-
-fn key(id: RunId) -> Vec<u8> {
-    [b"run ", &id.0.as_bytes()[..]].concat()
-}
-
-impl Run {
-    pub fn summary(&self, known: &Known) -> Option<Summary> {
-        let (live, origin) = (self.live.as_ref().ok()?, self.facts.origin.as_ref()?);
-        let plan = &live.plan;
-        let own = self.facts.requests.iter().filter(|(_, filed)| filed.author == known.me.key);
-        let overruled = own.filter_map(|(id, filed)| {
-            let Action::Decide { asked, .. } = filed.action else { return None };
-            let owner = live.owner(plan.index_of(asked.ordinal)?).key?;
-            let (reason, told) = self.facts.reports.get(&owner)?.answers.get(id)?.clone();
-            Some(Overruled { assignment: self.id.assignment(asked.ordinal), reason: reason?, told })
-        });
-        Some(Summary {
-            workflow: plan.header.name.clone(),
-            state: live.state(),
-            author: origin.author,
-            user: plan.header.by.as_ref().map(|person| person.name.clone()),
-            schedule: if let plan::Source::Schedule(name) = &plan.header.source {
-                Some(name.clone())
-            } else {
-                None
-            },
-            submitted: origin.at,
-            latest: self.facts.latest,
-            arrived: self.facts.arrived,
-            home: origin.home.clone(),
-            rank: plan.header.rank,
-            completed: live.counts[State::Completed as usize],
-            assignments: plan.assignments.len() as u32,
-            ordinals: plan.assignments.last().map_or(0, |last| last.ordinal + 1),
-            targets: (plan.targets.len() <= TARGETS_IN_SUMMARY)
-                .then(|| plan.targets.iter().map(|it| it.name.clone()).collect()),
-            overruled: overruled.collect(),
-        })
-    }
+    pub(super) at_hand: Vec<(RunId, SteadyTime)>,
 }
 
 impl Runs {
@@ -152,27 +50,6 @@ impl Runs {
 
     pub fn contains(&self, id: RunId) -> bool {
         self.loaded.contains_key(&id) || self.shelved.contains_key(&id)
-    }
-
-    /// Each run whose plan this node holds, with one past its highest ordinal.
-    pub fn ids(&self) -> impl Iterator<Item = (RunId, Ordinal)> {
-        let loaded = self
-            .loaded()
-            .filter_map(|run| Some((run.id, run.live.as_ref().ok()?.plan.assignments.last()?.ordinal + 1)));
-        loaded.chain(self.shelved.iter().filter_map(|(id, it)| Some((*id, it.summary.as_ref()?.ordinals))))
-    }
-
-    pub fn summaries(&self, known: &Known) -> impl Iterator<Item = (RunId, Summary)> {
-        let loaded = self.loaded().filter_map(|run| Some((run.id, run.summary(known)?)));
-        loaded.chain(self.shelved.iter().filter_map(|(id, it)| Some((*id, *it.summary.clone()?))))
-    }
-
-    pub(in crate::engine) fn overruled(&self, known: &Known) -> impl Iterator<Item = Overruled> {
-        let asked = self.loaded().filter(|run| !run.facts.requests.is_empty());
-        let loaded = asked.filter_map(|run| run.summary(known)).flat_map(|summary| summary.overruled);
-        loaded.chain(
-            self.shelved.values().flat_map(|it| &it.summary).flat_map(|summary| summary.overruled.clone()),
-        )
     }
 
     /// Brings a run into memory, or starts a new one.
@@ -299,117 +176,4 @@ impl Runs {
             }
         }
     }
-
-    fn may_leave(&self, run: &Run, known: &Known) -> bool {
-        run.is_at_rest(known)
-            && !self.at_hand.iter().any(|(id, until)| *id == run.id && *until > known.now.steady)
-    }
-
-    pub(in crate::engine) fn has_resting(&self, known: &Known) -> bool {
-        self.loaded().any(|run| self.may_leave(run, known))
-    }
-
-    /// The assignments that `pieces` would take out of memory, if enough has happened to count them again.
-    pub(in crate::engine) fn count_resting(&mut self, known: &Known) -> Option<usize> {
-        (self.uncounted >= RECORDS_PER_COUNT).then(|| {
-            self.uncounted = 0;
-            let resting = self.loaded().filter(|run| self.may_leave(run, known));
-            resting.map(|run| RUN_WEIGHT + run.live.as_ref().map_or(0, |live| live.states.len())).sum()
-        })
-    }
-
-    pub(in crate::engine) fn pieces(&mut self, known: &Known) -> Vec<(Vec<u8>, Bytes)> {
-        let forgotten = std::mem::take(&mut self.forgotten).into_iter().filter(|id| !self.contains(*id));
-        let mut pieces: Vec<_> = forgotten.map(|id| (key(id), Bytes::new())).collect();
-        for id in self.loaded.keys().copied().collect::<Vec<_>>() {
-            self.refresh(id, known);
-            let leaves = self.get(id).is_some_and(|run| self.may_leave(run, known));
-            let Some(run) = self.loaded.get_mut(&id) else { continue };
-            let resting = run.is_at_rest(known).then(|| Shelved {
-                summary: run.summary(known).map(Box::new),
-                footing: run.facts.trail.footing(),
-            });
-            if std::mem::take(&mut run.unsaved) || resting.is_some() != run.saved_at_rest {
-                run.saved_at_rest = resting.is_some();
-                let piece = Piece { id, resting: resting.clone(), facts: compress(&run.facts).into() };
-                pieces.push((key(id), codec::encode(&piece).into()));
-            }
-            if let Some(shelved) = resting.filter(|_| leaves) {
-                self.set_wake(id, None);
-                self.loaded.remove(&id);
-                self.shelved.insert(id, shelved);
-            }
-        }
-        pieces
-    }
-
-    /// The pieces of the runs that it does not come to hold again are removed.
-    pub(in crate::engine) fn supersede(&mut self, old: Self) {
-        self.forgotten = old.loaded.into_keys().chain(old.shelved.into_keys()).chain(old.forgotten).collect();
-    }
-
-    pub(in crate::engine) fn restore(&mut self, piece: &[u8]) -> Result<(), Malformed> {
-        match codec::decode(piece)? {
-            Piece { id, resting: Some(shelved), .. } => {
-                self.rank = self.rank.max(shelved.summary.as_ref().map_or(0, |summary| summary.rank));
-                self.shelved.insert(id, shelved);
-            }
-            Piece { id, facts, .. } => {
-                self.loaded.insert(id, Run::new(id, expand(&facts)?));
-            }
-        }
-        Ok(())
-    }
-}
-
-impl Node {
-    /// A large run takes long to bring back, so one that a page shows is not put away after each look.
-    pub fn keep_run_at_hand(&mut self, id: RunId) {
-        let at_hand = &mut self.runs.at_hand;
-        at_hand.retain(|(other, _)| *other != id);
-        at_hand.drain(..at_hand.len().saturating_sub(RUNS_AT_HAND - 1));
-        at_hand.push((id, self.known.now.steady + AT_HAND_FOR));
-    }
-
-    /// Brings a run into memory and up to date, so that `Runs::get` finds it.
-    pub fn load_run(&mut self, id: RunId) {
-        if self.runs.contains(id) {
-            self.runs.load(id, &self.known);
-            self.runs.refresh(id, &self.known);
-        }
-    }
-
-    /// Whether the run has an assignment on the target or under it. It does not stay in memory for this.
-    pub fn run_touches(&self, id: RunId, summary: &Summary, target: &Name) -> bool {
-        if let Some(targets) = &summary.targets {
-            return targets.contains(target);
-        }
-        self.look_at_plan(id, |plan| plan.targets.iter().any(|planned| planned.name == *target)) == Some(true)
-    }
-
-    /// The run does not stay in memory for this.
-    pub fn look_at_plan<T>(&self, id: RunId, look: impl FnOnce(&plan::Plan) -> T) -> Option<T> {
-        if let Some(run) = self.runs.get(id) {
-            return run.live.as_ref().ok().map(|live| look(&live.plan));
-        }
-        let facts = self.runs.contains(id).then(|| shelved_facts(id, &self.known))?;
-        let mut plans = facts
-            .plans
-            .values()
-            .rev()
-            .filter_map(|plan| plan::Plan::from_bytes(&self.known.bytes(plan)?).ok());
-        plans.next().map(|plan| look(&plan))
-    }
-
-    pub fn run_summary(&self, id: RunId) -> Option<Summary> {
-        match self.runs.get(id) {
-            Some(run) => run.summary(&self.known),
-            None => Some(*self.runs.shelved.get(&id)?.summary.clone()?),
-        }
-    }
-}
-
-pub(super) fn shelved_facts(id: RunId, known: &Known) -> Facts {
-    let piece = known.shelf.piece(&key(id)).and_then(|bytes| codec::decode::<Piece>(&bytes).ok());
-    piece.and_then(|piece| expand(&piece.facts).ok()).expect("the shelf returns what was put on it")
 }
