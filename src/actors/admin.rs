@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix::{Actor, Addr, AsyncContext, Context, Handler, WrapFuture};
+use futures_util::StreamExt;
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
@@ -22,12 +23,11 @@ use super::{logs, passes};
 use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
 use crate::admin::{Caller, Permit, Question, admit, conceal};
 use crate::engine::Refusal;
+use crate::link::accepted;
 use crate::model::frame::LogAsk;
 use crate::model::user::UserRole;
 use crate::runner::framing;
 
-/// After an error in `accept`, such as having no descriptor left.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// For a client to take the reason why its connection ends.
 const LAST_WORD_TIME: Duration = Duration::from_secs(1);
 
@@ -70,12 +70,10 @@ impl Actor for Admin {
             hold: Hold::default(),
         };
         let accept = async move {
+            let mut owners = pin!(accepted(|context| listener.poll_accept(context)));
             loop {
                 tokio::select! {
-                    accepted = listener.accept() => match accepted {
-                        Ok((stream, _)) => drop(actix::spawn(desk(Caller::Owner).serve(stream, pending()))),
-                        Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
-                    },
+                    Some((stream, _)) = owners.next() => drop(actix::spawn(desk(Caller::Owner).serve(stream, pending()))),
                     Some((caller, request, to)) = questions.recv() => drop(actix::spawn(desk(caller).serve_one(request, to))),
                     Some(Guest { user, stream, dismissal }) = guests.recv() => {
                         let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use tokio::sync::mpsc;
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -128,7 +128,12 @@ async fn fetch_artifact(
     let mut partial = spawn_blocking(move || depot.receive(&list)).await??;
     let mut fruitless = 0;
     while let before @ 1.. = partial.missing_bytes() {
-        let portion = line.portion_for(item).await;
+        // Leftovers of an earlier answer would fill the queue, and hold up the pieces of the item whose turn it is.
+        let portion = tokio::select! {
+            biased;
+            portion = line.portion_for(item) => portion,
+            () = async { while pieces.recv().await.is_some() {} } => bail!("the connection ended"),
+        };
         let mut ranges = partial.missing(portion.as_deref().copied().unwrap_or(u64::MAX));
         ranges.truncate(RANGES_PER_ASK);
         line.send(Frame::Want(vec![Ask { item, part: Part::Data, ranges }]));

@@ -32,7 +32,7 @@ pub struct Greeted {
     pub grant: Grant,
     /// What the uplink may carry. It is always `Everything` for a listener and between site mates.
     pub allowance: watch::Receiver<Allowance>,
-    /// The most of its artifacts to ask for at a time, if a budget limits that.
+    /// Under a budget: the most of its artifacts to ask for at a time, and the most to have on the way to it.
     pub portion_bytes: Option<u64>,
     pub dialed: bool,
     /// It is for the site's group, and carries no records.

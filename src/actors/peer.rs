@@ -69,6 +69,7 @@ impl Peer {
         let Greeted { connection, writer, reader, grant, allowance, portion_bytes, dialed, .. } = greeted;
         Self::create(|context| {
             connection.trust();
+            portion_bytes.into_iter().for_each(|bytes| connection.limit_queue(bytes));
             shared.traffic.open(&grant.seat.name, id, &connection);
             tracing::info!("connected to {} at {}", grant.seat.name, connection.remote());
             let ((outbox, to_write), (downloads, uploads, log_fetches, last_ticket)) =

@@ -1,6 +1,7 @@
 //! Cubic, adjusted for thin links, and wrapped so that it obeys a rate cap and tells liveness what is unanswered.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -23,6 +24,18 @@ const CAPPED_ROUND_TRIPS: f64 = 2.0;
 /// other. One that has been quiet for this fraction of the least round trip may therefore send one packet more.
 const QUIET_ROUND_TRIP_DIVISOR: u32 = 3;
 const MIN_QUIET: Duration = Duration::from_millis(5);
+
+thread_local! {
+    static ONLY_LOOKING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// quinn asks the controller for its window here too, which must not be taken for a packet that needs an answer.
+pub fn stats(connection: &quinn::Connection) -> quinn::ConnectionStats {
+    ONLY_LOOKING.set(true);
+    let stats = connection.stats();
+    ONLY_LOOKING.set(false);
+    stats
+}
 
 /// What one connection shares with its controllers, of which it gets a new one for each path that it migrates to.
 pub struct Window {
@@ -67,8 +80,11 @@ impl WatchedCubic {
 
 impl Controller for WatchedCubic {
     /// quinn asks before each packet that needs an acknowledgement, and not before a bare acknowledgement.
-    /// No other hook tells the two apart. (`Connection::stats` asks too, and so costs a probe.)
+    /// No other hook tells the two apart.
     fn window(&self) -> u64 {
+        if ONLY_LOOKING.get() {
+            return self.window_bytes();
+        }
         let Window { flight, bytes, exempt_next_packet } = &*self.window;
         if flight.holds_back() {
             return 0;

@@ -7,12 +7,15 @@ use std::time::Duration;
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
-use super::carrier::{Carrier, Lane, Transport};
+use super::carrier::{Carrier, LANE_WINDOW_BYTES, Lane, Transport};
 use super::frames::{FrameReader, FrameWriter, Incoming, Outgoing, Terms};
 use super::liveness::{self, Vitals};
 use super::socket::Signals;
 use super::{Closing, LinkError};
 use crate::model::id::PublicKey;
+
+/// A few packets.
+const LEAST_QUEUE_BYTES: u64 = 8 << 10;
 
 /// It closes when its last clone, writer and reader are dropped.
 #[derive(Clone)]
@@ -104,6 +107,12 @@ impl Connection {
     pub fn trust(&self) {
         self.0.trusted.cancel();
         self.carrier().trust();
+    }
+
+    /// Bounds what is on its way to the peer, and so can no longer be held back.
+    pub fn limit_queue(&self, bytes: u64) {
+        self.carrier().flight().state().most_queued_bytes =
+            bytes.clamp(LEAST_QUEUE_BYTES, LANE_WINDOW_BYTES.into());
     }
 
     /// Checks now that the peer is there. The outcome shows in `responsive` or `closed`.

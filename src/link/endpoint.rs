@@ -91,7 +91,7 @@ impl Endpoint {
                 let quic = start(&socket, Side::Server, Some(config.clone()))?;
                 let (accepted, receiver) = mpsc::channel(MAX_UNCLAIMED_CONNECTIONS);
                 let door = Door { accepted, closing: closing.clone() };
-                tokio::spawn(door.clone().serve_quic(quic.clone(), config));
+                tokio::spawn(door.clone().serve_quic(quic.clone(), socket.clone(), config));
                 if let Some(arrivals) = arrivals {
                     tokio::spawn(door.serve_tcp(arrivals, tls.into()));
                 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
+use super::carrier::LANE_WINDOW_BYTES;
 use super::{lock, now};
 use crate::model::uplink::MIN_RATE_BYTES;
 
@@ -32,6 +33,8 @@ pub struct FlightState {
     pub cap: Option<Cap>,
     /// Something waits for the cap until then.
     pub held_until: Option<Instant>,
+    /// Of what has been written and not yet acknowledged.
+    pub most_queued_bytes: u64,
     /// The IP and transport headers of one packet.
     pub header_bytes: u64,
 }
@@ -61,6 +64,7 @@ impl Flight {
             wake_on_answer: false,
             cap: None,
             held_until: None,
+            most_queued_bytes: LANE_WINDOW_BYTES.into(),
             header_bytes,
         };
         Self { state: Mutex::new(state), changed: Notify::new() }

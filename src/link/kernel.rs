@@ -9,12 +9,13 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use futures_util::{FutureExt, StreamExt, stream};
+use futures_util::{FutureExt, StreamExt};
 use quinn::udp::{RecvMeta, Transmit, UdpSocketState};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::{TcpListener, TcpStream, UdpSocket};
 
+use super::accepted;
 use super::meter::{Meter, tcp_header_bytes};
 use super::network::{Arrivals, Datagrams, Network, Pipe};
 
@@ -77,10 +78,8 @@ impl Network for Kernel {
         socket.listen(TCP_BACKLOG)?;
         let listener = TcpListener::from_std(socket.into())?;
         let arrivals =
-            stream::poll_fn(move |context| listener.poll_accept(context).map(Some)).map(|arrival| {
-                let (stream, remote) = arrival?;
-                tune(&stream)?;
-                Ok((Box::new(stream) as Box<dyn Pipe>, remote))
+            accepted(move |context| listener.poll_accept(context)).filter_map(|(stream, remote)| {
+                std::future::ready(tune(&stream).ok().map(|()| (Box::new(stream) as Box<dyn Pipe>, remote)))
             });
         Ok(arrivals.boxed())
     }

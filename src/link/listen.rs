@@ -18,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 use super::frames::Terms;
 use super::network::{Arrivals, Pipe, canonical};
 use super::quic::Quic;
+use super::socket::Socket;
 use super::tcp::Tcp;
 use super::{Closing, Connection, settings, tls};
 
@@ -28,11 +29,12 @@ const MAX_UNPROVEN_HANDSHAKES: usize = 512;
 /// Each holds a descriptor, so it counts until it is trusted, and not only until it has shaken hands.
 const MAX_TCP_STRANGERS: usize = 128;
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(120);
+/// quinn repeats a packet after about three times the first round trip, with no floor. So a listener in a crowd, which
+/// will be late with some answers, is this late with its first.
+const CROWD_PAUSE: Duration = Duration::from_millis(100);
 const MAX_EARLY_BYTES: u64 = 8 << 10;
 /// TCP connections take at most one in this many of the process's descriptors. The journal and jobs need some.
 const DESCRIPTOR_DIVISOR: u64 = 2;
-/// After a failure to accept, which lasts while there are no descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub fn quic_config(tls: Arc<rustls::ServerConfig>) -> io::Result<ServerConfig> {
     let tls = QuicServerConfig::try_from(tls).map_err(io::Error::other)?;
@@ -92,7 +94,7 @@ impl Door {
         self.closing.begun.run_until_cancelled(self.accepted.closed()).await;
     }
 
-    pub async fn serve_quic(self, quic: quinn::Endpoint, config: ServerConfig) {
+    pub async fn serve_quic(self, quic: quinn::Endpoint, socket: Arc<Socket>, config: ServerConfig) {
         let mut lobby = Lobby::default();
         loop {
             let incoming = tokio::select! {
@@ -103,13 +105,19 @@ impl Door {
             if lobby.oldest_first.len() >= MAX_UNPROVEN_HANDSHAKES && !incoming.remote_address_validated() {
                 let _ = incoming.retry();
             } else {
-                lobby.admit(MAX_QUIC_HANDSHAKES, self.clone().over_quic(incoming, config.clone()));
+                lobby.admit(
+                    MAX_QUIC_HANDSHAKES,
+                    self.clone().over_quic(incoming, socket.is_crowded(), config.clone()),
+                );
             }
         }
         quic.set_server_config(None);
     }
 
-    async fn over_quic(self, incoming: Incoming, mut config: ServerConfig) -> Option<()> {
+    async fn over_quic(self, incoming: Incoming, is_crowded: bool, mut config: ServerConfig) -> Option<()> {
+        if is_crowded {
+            tokio::time::sleep(CROWD_PAUSE).await;
+        }
         let (transport, window) = settings::transport(Side::Server, incoming.remote_address());
         config.transport_config(transport);
         let quic = incoming.accept_with(Arc::new(config)).ok()?.await.ok()?;
@@ -121,28 +129,17 @@ impl Door {
         let (mut lobby, mut warned) = (Lobby::default(), false);
         let max_pipes = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / DESCRIPTOR_DIVISOR;
         loop {
-            let arrival = tokio::select! {
+            let (pipe, remote) = tokio::select! {
                 Some(arrival) = arrivals.next() => arrival,
                 () = lobby.tidy() => continue,
                 () = self.shut() => break,
             };
-            match arrival {
-                Ok(_) if self.closing.open_pipes.receiver_count() as u64 >= max_pipes => {
-                    if !std::mem::replace(&mut warned, true) {
-                        tracing::warn!(
-                            "turning away TCP peers beyond {max_pipes}; raise the limit on open files"
-                        );
-                    }
-                }
-                Ok((pipe, remote)) => {
-                    lobby.admit(
-                        MAX_TCP_STRANGERS,
-                        self.clone().over_tcp(pipe, canonical(remote), tls.clone()),
-                    );
-                    // The one that gave way drops its descriptor before another is taken.
-                    tokio::task::yield_now().await;
-                }
-                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            if (self.closing.open_pipes.receiver_count() as u64) < max_pipes {
+                lobby.admit(MAX_TCP_STRANGERS, self.clone().over_tcp(pipe, canonical(remote), tls.clone()));
+                // The one that gave way drops its descriptor before another is taken.
+                tokio::task::yield_now().await;
+            } else if !std::mem::replace(&mut warned, true) {
+                tracing::warn!("turning away TCP peers beyond {max_pipes}; raise the limit on open files");
             }
         }
     }

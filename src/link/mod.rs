@@ -3,6 +3,7 @@
 //! This layer moves opaque frames between keys, and keeps its connections alive. It knows nothing of grants:
 //! any key may shake hands, and the layer above closes on strangers. proto/link.md describes the wire.
 
+mod accept;
 mod carrier;
 mod ceiling;
 mod congestion;
@@ -27,6 +28,7 @@ mod tls;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use accept::accepted;
 pub use carrier::Transport;
 pub use connection::Connection;
 use endpoint::Closing;

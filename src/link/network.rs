@@ -46,7 +46,7 @@ pub trait Pipe: AsyncRead + AsyncWrite + Send + Unpin {
     fn limit_backoff(&self, most: Duration);
 }
 
-pub type Arrivals = BoxStream<'static, io::Result<(Box<dyn Pipe>, SocketAddr)>>;
+pub type Arrivals = BoxStream<'static, (Box<dyn Pipe>, SocketAddr)>;
 
 /// Undoes the mapping of IPv4 into IPv6 that a socket for both families applies.
 pub fn canonical(mut address: SocketAddr) -> SocketAddr {

@@ -13,9 +13,10 @@ use futures_util::future::BoxFuture;
 use quinn::{ConnectionError, ReadError, RecvStream, SendStream, StoppedError, WriteError};
 use tokio::sync::Mutex;
 
-use super::carrier::{Carrier, LANE_WINDOW_BYTES, Lane, RESERVED_FOR_FRAMES_BYTES, Transport, printable};
-use super::congestion::Window;
+use super::carrier::{Carrier, Lane, RESERVED_FOR_FRAMES_BYTES, Transport, printable};
+use super::congestion::{Window, stats};
 use super::flight::Flight;
+use super::meter::udp_header_bytes;
 use super::network::canonical;
 use super::{LinkError, settings};
 
@@ -59,8 +60,8 @@ impl Quic {
     async fn write_to(&self, stream: &mut SendStream, lane: Lane, bytes: &[u8]) -> Result<usize, WriteError> {
         poll_fn(|context| {
             // quinn has one send queue for a connection, so each writer sizes it for itself.
-            let queue_bytes =
-                (self.window.bytes.load(Relaxed) * QUEUED_CONGESTION_WINDOWS).min(LANE_WINDOW_BYTES.into());
+            let most_bytes = self.flight().state().most_queued_bytes;
+            let queue_bytes = (self.window.bytes.load(Relaxed) * QUEUED_CONGESTION_WINDOWS).min(most_bytes);
             self.quic.set_send_window(match lane {
                 Lane::Frames => {
                     queue_bytes.max(self.bulk_queue_bytes.load(Relaxed)) + RESERVED_FOR_FRAMES_BYTES
@@ -99,7 +100,7 @@ impl Carrier for Quic {
     }
 
     fn ip_bytes(&self) -> u64 {
-        let (stats, header_bytes) = (self.quic.stats(), super::meter::udp_header_bytes(self.remote()));
+        let (stats, header_bytes) = (stats(&self.quic), udp_header_bytes(self.remote()));
         [stats.udp_tx, stats.udp_rx].iter().map(|it| it.bytes + it.datagrams * header_bytes).sum()
     }
 

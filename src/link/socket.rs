@@ -122,6 +122,11 @@ impl Socket {
         }
     }
 
+    /// Whether dialers are waiting for their turns.
+    pub fn is_crowded(&self) -> bool {
+        self.last_turn.as_ref().is_some_and(|last_turn| *lock(last_turn) > now() + TURN * FREE_TURNS)
+    }
+
     pub fn signals(&self) -> Signals {
         Signals(self.signals.subscribe())
     }

@@ -8,6 +8,7 @@ use anyhow::Context as _;
 use axum::Router;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
+use futures_util::{FutureExt, StreamExt};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -15,13 +16,13 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::Context;
 use crate::admin::Handle;
 use crate::admin::views::Console;
 use crate::home::{Config, Home, Passes};
-use crate::link::Https;
+use crate::link::{Https, accepted};
 use crate::model::grant::Identity;
 use crate::model::limits::{HTTP_CONNECTIONS, HTTP_STREAMS};
 use crate::runner::system;
@@ -33,8 +34,6 @@ const HEAD_BYTES: usize = 64 * 1024;
 const HANDSHAKE: u8 = 22;
 /// A client that takes nothing for this long is dropped.
 const STALL_TIME: Duration = Duration::from_secs(60);
-/// After an error in `accept`, such as having no descriptor left.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct Server {
     listener: std::net::TcpListener,
@@ -113,18 +112,11 @@ impl Server {
             self.console().url
         );
         let listener = TcpListener::from_std(self.listener).expect("a new socket can be polled");
-        let (room, context) = (Arc::new(Semaphore::new(HTTP_CONNECTIONS)), Arc::new(context));
         // Made for the first visitor, so that a console nobody opens takes no memory.
-        let router = std::sync::LazyLock::new(move || super::router(context));
-        while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let connection = converse(stream, self.https.clone(), router.clone());
-                    tokio::spawn(async move { (connection.await, place) });
-                }
-                Err(_) => sleep(ACCEPT_PAUSE).await,
-            }
-        }
+        let router = std::sync::LazyLock::new(move || super::router(Arc::new(context)));
+        let serve =
+            |(stream, _)| tokio::spawn(converse(stream, self.https.clone(), router.clone())).map(drop);
+        accepted(|context| listener.poll_accept(context)).for_each_concurrent(HTTP_CONNECTIONS, serve).await;
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use outstation::actors::greeting::redeem_on;
 use outstation::home::Home;
@@ -14,6 +15,7 @@ use outstation::model::grant::{Identity, Role, Seat};
 use outstation::model::token::Token;
 use outstation::model::uplink::Transport::{Quic, Tcp};
 use tokio::sync::Notify;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::relay::Shape;
@@ -28,6 +30,40 @@ fn an_idle_hour_costs_at_most_20_kb_and_keeps_the_nat_open() {
     for (transport, ipv6) in [(Quic, false), (Quic, true), (Tcp, false), (Tcp, true)] {
         let bytes = in_virtual_time(idle_hour(transport, ipv6));
         assert!((5000..=20_000).contains(&bytes), "{transport}, IPv6 {ipv6}: {bytes}");
+    }
+}
+
+#[test]
+fn counting_a_connections_bytes_costs_none() {
+    in_virtual_time(async {
+        let mut world = World::new(CELLULAR, Quic);
+        let talk = world.connect().await;
+        sleep(2 * SECOND).await;
+        let before = world.net.bytes();
+        for _ in 0..10 {
+            assert!(talk.hub.connection.ip_bytes() > 0);
+            sleep(2 * SECOND).await;
+        }
+        assert_eq!(world.net.bytes(), before);
+    });
+}
+
+#[test]
+fn no_more_than_a_limited_queue_is_still_to_arrive_when_the_sender_stops() {
+    for transport in TRANSPORTS {
+        in_virtual_time(async {
+            let mut world =
+                World::new(Shape { delay: SECOND / 4, loss: 0.0, bits_per_second: None }, transport);
+            let (Talk { hub, edge }, piece) = (world.connect().await, pattern(1000));
+            edge.connection.limit_queue(10_000);
+            for _ in 0..500 {
+                edge.connection.send_bulk(&piece).await.unwrap();
+            }
+            let arrived =
+                std::iter::from_fn(|| unconstrained(hub.connection.recv_bulk(1000)).now_or_never()).count();
+            // On TCP, two large pieces wait besides.
+            assert!(500 - arrived <= if transport == Quic { 11 } else { 45 }, "{transport}: {arrived}");
+        });
     }
 }
 
@@ -233,6 +269,33 @@ fn dialers_that_come_at_once_are_given_turns() {
             times.windows(60).all(|run| run[59] - run[0] > SECOND / 10) && times[199] < SECOND,
             "{times:?}"
         );
+    });
+}
+
+#[test]
+fn a_crowded_hubs_late_answers_cost_a_near_dialer_few_bytes() {
+    in_virtual_time(async {
+        let near = Duration::from_millis(1);
+        let world = World::new(Shape { delay: near, ..Shape::default() }, Quic);
+        let cost = async |_| {
+            let edge = Endpoint::bind_on(Arc::new(world.net.clone()), &key(2), None).unwrap();
+            let route = Route::new(HUB_NAME, None);
+            let _side = Side::greet(edge.dial_route(&route, &Notify::new()).await, b"hello").await.unwrap();
+            sleep(SECOND).await;
+            route.meter().bytes()
+        };
+        let alone = cost(0).await;
+        // One late packet holds up all behind it.
+        let stalls = async {
+            for _ in 0..2 {
+                sleep(SECOND / 5).await;
+                world.net.state().shape.delay = SECOND / 12;
+                sleep(3 * near).await;
+                world.net.state().shape.delay = near;
+            }
+        };
+        let worst = tokio::join!(join_all((0..200).map(cost)), stalls).0.into_iter().max().unwrap();
+        assert!(worst * 10 < alone * 11, "{worst} against {alone}");
     });
 }
 

@@ -178,6 +178,20 @@ fn artifacts_on_a_fast_link_leave_the_end_of_a_budget_to_orders() {
     assert_eq!(uplink(&edge, "allowance"), "no_artifacts");
 }
 
+#[test]
+fn an_upload_on_a_fast_link_leaves_the_end_of_a_budget_to_orders() {
+    let sandbox = Sandbox::new();
+    let (hub, edge) = pair(&sandbox, "budget = '2 MB'");
+    sandbox.write("image", noise(1, 3_000_000));
+    edge.ok("artifact push image:1 image");
+    edge.sync();
+    edge.link().set(Shape { delay: Duration::from_millis(10), ..Shape::default() });
+    let _fetching = hub.spawn("artifact get image:1 copy");
+    eventually("artifacts stop", || uplink(&edge, "allowance") != "everything");
+    assert_eq!(hub.wait(&hub.submit("note --target edge")), "completed");
+    assert!(used(&edge) < 1_800_000, "{}", used(&edge));
+}
+
 const SITES: usize = 1000;
 
 /// Greets the hub as a member, and again whenever the connection ends.

@@ -210,7 +210,7 @@ impl Network for Net {
     fn listen_tcp(&self, _: SocketAddr) -> io::Result<Arrivals> {
         let (sender, mut arrivals) = unbounded_channel();
         self.state().listener = Some(sender);
-        Ok(stream::poll_fn(move |context| arrivals.poll_recv(context)).map(Ok).boxed())
+        Ok(stream::poll_fn(move |context| arrivals.poll_recv(context)).boxed())
     }
 
     fn connect_tcp(&self, _: SocketAddr, meter: Arc<Meter>) -> BoxFuture<'static, io::Result<Box<dyn Pipe>>> {

@@ -212,7 +212,8 @@ impl Lanes {
         while self.receipts.front().is_some_and(|(time, _)| now > *time + horizon) {
             self.receipts.pop_front();
         }
-        MIN_WINDOW_BYTES + self.receipts.front().map_or(0, |(_, before)| self.confirmed - before)
+        let received_bytes = self.receipts.front().map_or(0, |(_, before)| self.confirmed - before);
+        (MIN_WINDOW_BYTES + received_bytes).min(self.flight.state().most_queued_bytes)
     }
 
     /// What to write now, as one TLS record.

@@ -1,7 +1,6 @@
 //! The metadata endpoint's HTTP. It checks each request's form, and hands the rest to `metadata`.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -11,6 +10,7 @@ use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, put};
+use futures_util::{FutureExt, StreamExt};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -18,18 +18,17 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::{sleep, timeout};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::engine::scaleset::events::API_VERSIONS;
+use crate::link::accepted;
 use crate::model::scaleset::Protection;
 
 pub const CONNECTIONS: usize = 256;
 /// Each carries one request, or hundreds of pollers would each keep one and its buffers.
 const CONNECTION_TIME: Duration = Duration::from_secs(10);
-/// After an error in `accept`, such as having no descriptor left.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const BODY_BYTES: usize = 16 * 1024;
 
 pub enum Call {
@@ -169,15 +168,12 @@ fn router(requests: mpsc::Sender<Request>) -> Router {
 
 /// `axum::serve` would bound neither the number of connections nor their time.
 pub async fn serve(listener: TcpListener, requests: mpsc::Sender<Request>) {
-    let (service, room) = (TowerToHyperService::new(router(requests)), Arc::new(Semaphore::new(CONNECTIONS)));
-    while let Ok(place) = Arc::clone(&room).acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+    let service = TowerToHyperService::new(router(requests));
+    let serve = |(stream, _)| {
         let mut settings = http1::Builder::new();
         settings.keep_alive(false).half_close(true).max_buf_size(BODY_BYTES);
         let connection = settings.serve_connection(TokioIo::new(stream), service.clone());
-        tokio::spawn(async move { (timeout(CONNECTION_TIME, connection).await, place) });
-    }
+        tokio::spawn(timeout(CONNECTION_TIME, connection)).map(drop)
+    };
+    accepted(|context| listener.poll_accept(context)).for_each_concurrent(CONNECTIONS, serve).await;
 }
