@@ -75,6 +75,11 @@ impl Folder {
         self.logs(job.run).join(format!("{}.{}.log", job.ordinal, job.number))
     }
 
+    /// Of a service or the like: the log before its current one.
+    pub(super) fn previous_log(&self, run: RunId) -> PathBuf {
+        self.logs(run).join("previous.log")
+    }
+
     /// Another node's, as a bundle brought it.
     pub fn copied_log(&self, owner: &PublicKey, job: JobId) -> PathBuf {
         self.logs(job.run).join(format!("{}.{}.{owner:.16}.log", job.ordinal, job.number))
@@ -99,7 +104,7 @@ impl Folder {
     pub fn rotate_logs(&self, job: JobId) {
         for entry in fs::read_dir(self.logs(job.run)).into_iter().flatten().flatten() {
             if entry.file_name().to_string_lossy().starts_with(&format!("{}.", job.ordinal)) {
-                let _ = fs::rename(entry.path(), self.logs(job.run).join("previous.log"));
+                let _ = fs::rename(entry.path(), self.previous_log(job.run));
             }
         }
     }

@@ -126,7 +126,7 @@ impl Live {
             refusal: None,
             mask,
             _writing_end: writing_end,
-            log: Log::new(folder.log(job.id), settings.output_bytes),
+            log: Log::of(&job, folder, settings.output_bytes),
             outputs,
             last_heard: started,
             timeout: job.timeout.map(Into::into),

@@ -1,28 +1,41 @@
 //! One job's output, kept within its cap.
 
 use std::collections::VecDeque;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use crate::model::job::Job;
 use crate::model::limits::TAIL_BYTES;
-use crate::runner::folder::create_private;
+use crate::runner::folder::{Folder, create_private};
 use crate::runner::protocol::AFTER_CUT_BYTES;
+
+const ROLL_LINE: &str = "[outstation: earlier output is in previous.log]\n";
 
 pub struct Log {
     path: PathBuf,
+    /// For a job that has no end to wait for: where a full file goes.
+    previous: Option<PathBuf>,
     file: Option<File>,
     cap_bytes: u64,
     printed_bytes: u64,
-    /// How much of the start is in the file. Once it falls behind, by the cap or a failed write, it stays behind.
+    /// How much of the start is in the file. Once it falls behind, by the cap or a failed write, it stays behind
+    /// until the log rolls.
     written_bytes: u64,
     latest: VecDeque<u8>,
 }
 
 impl Log {
-    pub fn new(path: PathBuf, cap_bytes: u64) -> Self {
-        Self { path, file: None, cap_bytes, printed_bytes: 0, written_bytes: 0, latest: VecDeque::new() }
+    pub fn of(job: &Job, folder: &Folder, cap_bytes: u64) -> Self {
+        let is_endless = job.id.run.is_standing() && job.timeout.is_none();
+        let previous = is_endless.then(|| folder.previous_log(job.id.run));
+        Self { previous, ..Self::new(folder.log(job.id), cap_bytes) }
+    }
+
+    fn new(path: PathBuf, cap_bytes: u64) -> Self {
+        let (previous, file, printed_bytes, written_bytes, latest) = Default::default();
+        Self { path, previous, file, cap_bytes, printed_bytes, written_bytes, latest }
     }
 
     pub fn append(&mut self, bytes: &[u8]) {
@@ -39,6 +52,26 @@ impl Log {
         let kept = last(bytes, room);
         self.latest.drain(..(self.latest.len() + kept.len()).saturating_sub(room));
         self.latest.extend(kept);
+        if self.written_bytes < self.printed_bytes
+            && let Some(previous) = self.previous.clone()
+        {
+            let draft = self.path.with_extension("new");
+            let _ = self.roll(&draft, &previous).inspect_err(|_| drop(fs::remove_file(&draft)));
+        }
+    }
+
+    /// Goes on in a new file, which begins with the latest output. On a full disk both old files stay as they are.
+    fn roll(&mut self, draft: &Path, previous: &Path) -> io::Result<()> {
+        let (file, kept_bytes) = (create_private(draft)?, self.after_cut_bytes() as usize);
+        let start = [ROLL_LINE.as_bytes(), last(self.latest.make_contiguous(), kept_bytes)].concat();
+        let start = last(&start, self.cap_bytes as usize);
+        file.write_all_at(start, 0)?;
+        // Someone may have removed it.
+        let _ = fs::rename(&self.path, previous);
+        fs::rename(draft, &self.path)?;
+        (self.file, self.printed_bytes, self.written_bytes) =
+            (Some(file), start.len() as u64, start.len() as u64);
+        Ok(())
     }
 
     /// Completes the file, and returns the end of the output as text.
