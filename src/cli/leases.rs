@@ -15,7 +15,7 @@ use super::output::{or_dash, say, table, word};
 use super::session::{Deadline, Session};
 use crate::admin::messages;
 use crate::engine::Refusal;
-use crate::engine::lease::{Bid, Denial, LeaseView, Op, Tenure};
+use crate::engine::lease::{Bid, Denial, LeaseView, Op, Renewal};
 use crate::model::job::Guard;
 use crate::model::limits::{LEASES_PER_SITE, TTL};
 use crate::model::name::Name;
@@ -219,14 +219,16 @@ fn exec(session: &mut Session, name: &Name, bid: Bid, deadline: Deadline, comman
     let status = loop {
         let sent = now().steady;
         if due <= sent {
-            due = match session.ask_until(message(Op::Renew(bid.id)), Deadline::after(Some(bid.ttl)), "") {
-                Ok(Ok(_)) => {
-                    let tenure = Tenure::confirmed(bid.ttl, sent);
+            let answer = session.ask_until(message(Op::Renew(bid.id)), Deadline::after(Some(bid.ttl)), "");
+            // The agent may be restarting, and the guard keeps the deadline meanwhile.
+            due = match answer.map_or(Renewal::Again(GLANCE), |it| Renewal::of(it, fence, bid.ttl, sent)) {
+                Renewal::Confirmed(tenure) => {
                     word.deadline = Period(tenure.deadline().0);
                     tenure.renewal()
                 }
-                outcome => {
-                    word.stop |= matches!(outcome, Ok(Err(Denial::Conflict(_))));
+                Renewal::Again(pause) => now().steady + pause,
+                Renewal::Lost => {
+                    word.stop = true;
                     now().steady + GLANCE
                 }
             };

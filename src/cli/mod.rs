@@ -227,9 +227,6 @@ enum Command {
     /// The process that owns jobs. An agent starts it.
     #[command(hide = true)]
     Runner,
-    /// The process that holds a command to a lease.
-    #[command(hide = true)]
-    Guard,
     /// The process that becomes a job's user, and then its command.
     #[command(hide = true)]
     Become {
@@ -244,6 +241,10 @@ pub fn main() -> ExitCode {
 }
 
 fn execute() -> Outcome {
+    // A handover waits for the guard's start, which so builds no parser.
+    if std::env::args_os().skip(1).eq(["guard"]) {
+        return Err(Failure::Status(crate::runner::guard::run()?));
+    }
     let matches = help::matches();
     let Arguments { data, credential, remote, json, command } =
         Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -279,7 +280,6 @@ impl Command {
                 | Self::Heartbeat
                 | Self::Ask(_)
                 | Self::Runner
-                | Self::Guard
                 | Self::Become { .. }
                 | Self::Completions(_)
                 | Self::Schema
@@ -326,7 +326,6 @@ fn dispatch(command: Command, session: &mut Session) -> Outcome {
         Command::Service(service) => service.execute(session),
         Command::Lease(lease) => lease.execute(session),
         Command::Site(site) => site.execute(session),
-        Command::Guard => Err(Failure::Status(crate::runner::guard::run()?)),
         Command::Become { command } => Err(crate::runner::user::run(&command).into()),
         Command::User(user) => user.execute(session),
         Command::Audit(audit) => audit.execute(session),

@@ -82,6 +82,9 @@ pub struct Guard {
     pub stop_timeout: Period,
     /// How long it waits for the first deadline.
     pub patience: Period,
+    /// The first, on the boot clock, if it is known already. One that has passed is ignored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deadline: Option<Period>,
 }
 
 /// How a job ended. Its whole process tree is dead by then.

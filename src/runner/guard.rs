@@ -157,15 +157,16 @@ impl Watch {
         let _ = std::fs::remove_file(&orders.socket);
         let socket = with_short_path(&orders.socket, |path| UnixDatagram::bind(path))?;
         socket.set_nonblocking(true)?;
-        let deadline = since_boot() + Duration::from(orders.guard.patience);
-        let (confirmed, told, orphaned, childless, exits) = Default::default();
+        let given = orders.guard.deadline.map(Duration::from).filter(|deadline| *deadline > since_boot());
+        let deadline = given.unwrap_or_else(|| since_boot() + Duration::from(orders.guard.patience));
+        let (told, orphaned, childless, exits) = Default::default();
         Ok(Self {
             socket,
             signals,
             parent,
             timer: Timer::new()?,
             deadline,
-            confirmed,
+            confirmed: given.is_some(),
             told,
             orphaned,
             childless,

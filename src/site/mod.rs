@@ -312,3 +312,6 @@ impl Group {
         anyhow::bail!("its Raft has stopped")
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -90,6 +90,32 @@ fn a_restored_hub_has_its_root_key_and_artifacts_refills_from_edges_and_honours_
 }
 
 #[test]
+fn a_restored_nodes_services_clients_and_instances_get_their_files_again() {
+    let sandbox = Sandbox::new();
+    let mut hub = sandbox.hub();
+    sandbox.write("note.sh", "echo $1 >> $TMPDIR/ran");
+    hub.apply(
+        "{kind: service, name: s, files: [note.sh], run: sh note.sh service && exec sleep 1000}
+---
+{kind: client, name: c, service: s, files: [note.sh], attach: sh note.sh client}
+---
+{kind: scaleset, name: w, capacity: 1, instance: {files: [note.sh], run: sh note.sh instance && exec sleep 1000}}",
+    );
+    let noted = || sandbox.ran().into_iter().collect::<std::collections::BTreeSet<_>>().len();
+    becomes(noted, 3);
+    hub.ok("backup hub.bak");
+    let runner = hub.runner();
+    hub.kill();
+    runner.signal(rustix::process::Signal::TERM);
+    eventually("its jobs have ended", || !runner.is_alive());
+    fs::remove_file(sandbox.path("ran")).unwrap();
+    restore(&mut hub, "hub.bak");
+    hub.set_env("OUTSTATION_TEST_BOOT_ID", uuid::Uuid::from_u128(7));
+    hub.start();
+    becomes(noted, 3);
+}
+
+#[test]
 fn sites_finish_a_run_whose_plan_the_only_hub_has_lost_and_take_its_definitions_again() {
     let sandbox = Sandbox::new();
     let mut hub = sandbox.hub();

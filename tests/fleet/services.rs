@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Sandbox, Site, assert_holds, becomes, eventually};
+use crate::harness::{HOLD, Sandbox, Site, assert_holds, becomes, eventually};
 
 /// Notes its start, and its end after a pause that is longer than the ttl.
 const SLOW_TO_STOP: &str = r#"
@@ -110,6 +110,44 @@ fn one_node_needs_no_set_up_and_keeps_its_service_through_a_quick_restart() {
     hub.run("delete service share").fails(1, "still names");
     hub.ok("disable service share");
     eventually("it has stopped", || !second.is_alive());
+    hub.run("service move share").fails(1, "enable service share");
+}
+
+#[test]
+fn the_last_of_two_quick_updates_has_all_its_files() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    (0..20).for_each(|file| sandbox.write(&format!("parts/{file}"), "x"));
+    let service = |version: u32| {
+        format!(
+            "{{kind: service, name: s, files: [parts/], stop: 'touch $TMPDIR/stopping; {HOLD}', stop_timeout: 1m,
+               start: 'echo {version} $(cat parts/* | wc -c) >> $TMPDIR/ran'}}"
+        )
+    };
+    hub.apply(&service(1));
+    becomes(|| sandbox.ran(), ["1 20"]);
+    hub.apply(&service(2));
+    eventually("the first is stopping", || sandbox.path("stopping").exists());
+    hub.apply(&service(3));
+    sandbox.release();
+    becomes(|| sandbox.ran().pop(), Some("3 20".to_owned()));
+}
+
+#[test]
+fn a_running_services_log_has_its_latest_output_within_the_cap() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.folder("hub").founded().with_setting("output_bytes = 200000").started();
+    hub.apply("{kind: service, name: s, run: 'seq 200000; exec sleep 1000'}");
+    let logs = || {
+        let files = walkdir::WalkDir::new(hub.data.join("logs")).sort_by_file_name().into_iter().flatten();
+        files.filter_map(|file| std::fs::read_to_string(file.path()).ok()).collect::<Vec<_>>()
+    };
+    eventually("its last line is there", || logs().first().is_some_and(|log| log.ends_with("\n200000\n")));
+    let [current, previous] = logs().try_into().unwrap();
+    assert!(current.starts_with("[outstation: earlier output is in previous.log]\n"));
+    assert!(current.len() <= 200_000 && previous.len() == 200_000);
+    // Nothing fell between the two.
+    assert_holds(previous, current.lines().nth(2).unwrap());
 }
 
 #[test]

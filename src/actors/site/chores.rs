@@ -76,7 +76,10 @@ impl Chores {
 
     /// One that is not known has vanished.
     pub async fn wait(&self, id: JobId) -> JobResult {
-        self.attached().await;
+        // tokio may yield at any wait, even one that is over, and a job that ended meanwhile would be unknown.
+        if !self.has(id) {
+            self.attached().await;
+        }
         let Some(mut result) = self.jobs.borrow().get(&id).map(|chore| chore.result.subscribe()) else {
             return JobResult::bare(id, Exit::Vanished);
         };
@@ -106,11 +109,31 @@ impl Chores {
     pub async fn run(&self, job: Job) -> JobResult {
         let id = job.id;
         self.attached().await;
-        if self.jobs.borrow().contains_key(&id) {
+        if self.has(id) {
             self.stop(id).await;
         }
         self.jobs.borrow_mut().insert(id, Chore { result: watch::Sender::new(None), inherited: false });
         self.tell(ToRunner::Spawn(job));
         self.wait(id).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_result_that_comes_while_its_keeper_is_not_polled_is_not_lost() {
+        let (chores, id) =
+            (Chores::default(), JobId { run: RunId(uuid::Uuid::nil()), ordinal: 0, number: 0 });
+        chores.jobs.borrow_mut().insert(id, Chore { result: watch::Sender::new(None), inherited: false });
+        let mut wait = pin!(chores.wait(id));
+        assert!(wait.as_mut().now_or_never().is_none());
+        chores.end(JobResult::bare(id, Exit::Code(0)));
+        assert_eq!(wait.now_or_never().map(|result| result.exit), Some(Exit::Code(0)));
     }
 }

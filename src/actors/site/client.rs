@@ -2,16 +2,17 @@
 
 use std::future::pending;
 use std::net::SocketAddr;
-use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::{FutureExt, StreamExt};
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Post;
 use super::stage::{Stage, Thing, complaint};
+use crate::engine::site::SiteState;
+use crate::link::accepted;
 use crate::model::definition::{Definition, shell};
 use crate::model::id::BootId;
 use crate::model::job::Job;
@@ -61,7 +62,7 @@ impl Post {
 
     /// A copy of the state that is older than the grant says nothing of it.
     async fn until_deposed(&self, service: &Name, holder: &Holder) {
-        let is_over = |state: &crate::engine::site::SiteState| {
+        let is_over = |state: &SiteState| {
             state.position >= holder.fence
                 && state.leases.held.get(service).is_none_or(|it| it.fence != holder.fence)
         };
@@ -69,11 +70,8 @@ impl Post {
     }
 }
 
-pub async fn keep(post: &Rc<Post>, thing: &Thing) {
-    let (mut next, mut attachment) = match post.take_memo::<(Stage, Option<Attachment>)>(thing) {
-        Some((stage, attachment)) => (Some(stage), attachment),
-        None => (post.next_stage(thing, None).await, None),
-    };
+pub async fn keep(post: &Post, thing: &Thing) {
+    let (mut next, mut attachment) = post.first_stage::<Attachment>(thing).await;
     while let Some(stage) = next {
         let Definition::Client(client) = &stage.definition else { break };
         let Some(service) = &client.service else { break };
@@ -91,7 +89,7 @@ pub async fn keep(post: &Rc<Post>, thing: &Thing) {
 }
 
 struct Keeper<'a> {
-    post: &'a Rc<Post>,
+    post: &'a Post,
     thing: &'a Thing,
     stage: &'a Stage,
     client: &'a Client,
@@ -166,17 +164,13 @@ impl Keeper<'_> {
 
     async fn forward<T>(&self) -> T {
         let Some(Forward { listen, port }) = self.client.forward else { return pending().await };
-        let (listener, mut connections) = (self.bind(listen).await, JoinSet::new());
+        let listener = self.bind(listen).await;
         self.post.group.catch_up().await;
-        loop {
-            tokio::select! {
-                Some(_) = connections.join_next() => {}
-                accepted = listener.accept(), if connections.len() < CONNECTIONS_AT_ONCE => match accepted {
-                    Ok((near, _)) => drop(connections.spawn_local(carry(Rc::clone(self.post), self.service.clone(), near, port.get()))),
-                    Err(_) => sleep(PAUSES.0).await,
-                },
-            }
-        }
+        let serve = |(near, _)| carry(self.post, self.service, near, port.get()).map(drop);
+        accepted(|context| listener.poll_accept(context))
+            .for_each_concurrent(CONNECTIONS_AT_ONCE, serve)
+            .await;
+        pending().await
     }
 
     async fn bind(&self, address: SocketAddr) -> TcpListener {
@@ -195,16 +189,16 @@ impl Keeper<'_> {
 }
 
 /// The connection ends with its holder's lease, so that nothing more reaches a server that has lost it.
-async fn carry(post: Rc<Post>, service: Name, mut near: TcpStream, port: u16) -> std::io::Result<()> {
+async fn carry(post: &Post, service: &Name, mut near: TcpStream, port: u16) -> std::io::Result<()> {
     let connect = async {
         loop {
-            let holder = post.holder(&service).await;
+            let holder = post.holder(service).await;
             tokio::select! {
                 far = TcpStream::connect((holder.host.clone(), port)) => match far {
                     Ok(far) => return (holder, far),
                     Err(_) => sleep(CONNECT_PAUSE).await,
                 },
-                () = post.until_deposed(&service, &holder) => {}
+                () = post.until_deposed(service, &holder) => {}
             }
         }
     };
@@ -212,6 +206,6 @@ async fn carry(post: Rc<Post>, service: Name, mut near: TcpStream, port: u16) ->
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     tokio::select! {
         copied = tokio::io::copy_bidirectional(&mut near, &mut far) => copied.map(drop),
-        () = post.until_deposed(&service, &holder) => Ok(()),
+        () = post.until_deposed(service, &holder) => Ok(()),
     }
 }

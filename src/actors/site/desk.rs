@@ -11,9 +11,11 @@ use crate::engine::Refusal;
 use crate::engine::alarm::{Alarm, AlarmKind};
 use crate::engine::lease::Op;
 use crate::engine::site::voters::resilience;
+use crate::model::definition::Definition;
 use crate::model::edit::Namespace;
 use crate::model::id::RunId;
 use crate::model::name::Name;
+use crate::model::site::Fence;
 
 /// Longer than an election.
 const LEADER_TIME: Duration = Duration::from_secs(3);
@@ -110,13 +112,18 @@ impl Post {
         let standing =
             self.charter.borrow().standing.get(&(Namespace::Service, name.clone())).cloned().flatten();
         let Some(standing) = standing else {
-            let refusal = Refusal::new(format!("`{name}` is not active at this node's site"));
-            return Err(refusal.hint(format!("move it at a node of the site {}", view().await?.site)));
+            let views::Service { site, active, .. } = view().await?;
+            return Err(match active {
+                true => Refusal::new(format!("`{name}` is not kept by this node"))
+                    .hint(format!("move it at an edge of the site {site}")),
+                false => Refusal::new(format!("`{name}` is disabled, so no node holds it"))
+                    .hint(format!("run `outstation enable service {}`", name.quoted())),
+            });
         };
         self.in_time(self.group.catch_up()).await?;
         let (mut state, idle) = (self.group.state(), || Refusal::new(format!("no node holds `{name}`")));
         let lease = state.borrow().leases.held.get(&name).cloned().ok_or_else(idle)?;
-        let crate::model::definition::Definition::Service(service) = &standing.definition else {
+        let Definition::Service(service) = &standing.definition else {
             return Err(idle());
         };
         let can = |node: &&Name| standing.nodes.contains(node) && state.borrow().is_present(node);
@@ -131,7 +138,7 @@ impl Post {
         let heir = heir.map_err(|message| {
             Refusal::new(message).hint("see `outstation status`, and the service's `select`")
         })?;
-        self.in_time(self.group.lease(&name, Op::HandOver(heir.clone()))).await?.0.map_err(|_| idle())?;
+        self.in_time(self.change_lease(&name, Op::HandOver(heir.clone()))).await?.map_err(|_| idle())?;
         let moved = state.wait_for(|it| it.leases.held.get(&name).is_some_and(|it| it.fence > lease.fence));
         let moved =
             timeout(MOVE_TIME, async { moved.await.map(|it| it.leases.held[&name].node.clone()) }).await;
@@ -172,7 +179,7 @@ impl Post {
             }
         }
         let group = self.shared.call(move |node| node.handle_recover(without)).await??;
-        let fence = crate::model::site::Fence::new(group.epoch, 0);
+        let fence = Fence::new(group.epoch, 0);
         self.in_time(async { self.group.state().wait_for(|it| it.position > fence).await.map(drop).ok() })
             .await?;
         Ok(group.epoch)

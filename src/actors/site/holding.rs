@@ -8,7 +8,8 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::Post;
-use crate::engine::lease::{Bid, Denial, Op, Tenure};
+use crate::engine::lease::{Bid, Denial, Op, Renewal, Tenure, Verdict};
+use crate::engine::site::SiteState;
 use crate::model::id::Hash;
 use crate::model::job::{Job, JobId, JobResult};
 use crate::model::name::Name;
@@ -22,6 +23,7 @@ const DEFERENCE: Duration = Duration::from_millis(25);
 /// Between tries to reach a guard that does not listen yet, doubling.
 const FEED_PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(100));
 const FULL_PAUSE: Period = Period::seconds(5);
+const RELEASE_TIME: Duration = Duration::from_secs(1);
 
 pub async fn sleep_until(time: SteadyTime) {
     sleep(time.since(now().steady).into()).await;
@@ -49,13 +51,21 @@ impl Post {
         let mut state = self.group.state();
         loop {
             let mut seen = state.borrow().leases.held.get(name).map(|lease| lease.fence);
-            let pause = match self.group.lease(name, Op::Acquire(bid.clone())).await.0 {
-                Ok(view) => return self.resume(name, bid, view.fence),
+            let (verdict, sent) = self.group.lease(name, Op::Acquire(bid.clone())).await;
+            let pause = match verdict {
+                Ok(view) => {
+                    let (tenure, holding) =
+                        (Tenure::confirmed(bid.ttl, sent), self.resume(name, bid, view.fence));
+                    if tenure.is_fresh(now().steady) {
+                        holding.extend(tenure);
+                    }
+                    return holding;
+                }
                 Err(Denial::Conflict(view)) => view.free_in,
                 Err(Denial::Wait(pause)) => pause,
                 Err(Denial::OverLimit) => FULL_PAUSE,
             };
-            let mut is_free = |state: &crate::engine::site::SiteState| {
+            let mut is_free = |state: &SiteState| {
                 let fence = state.leases.held.get(name).map(|lease| lease.fence);
                 std::mem::replace(&mut seen, fence).is_some() && fence.is_none()
             };
@@ -64,6 +74,16 @@ impl Post {
                     .await;
             if rank > 0 && state.borrow().leases.successors.get(name) != Some(self.name()) {
                 sleep(DEFERENCE * rank).await;
+            }
+        }
+    }
+
+    /// It asks again for as long as another change to the lease is on its way.
+    pub async fn change_lease(&self, name: &Name, op: Op) -> Verdict {
+        loop {
+            match self.group.lease(name, op.clone()).await.0 {
+                Err(Denial::Wait(pause)) => sleep(pause.into()).await,
+                verdict => return verdict,
             }
         }
     }
@@ -103,21 +123,24 @@ impl Holding<'_> {
         }
     }
 
+    fn extend(&self, tenure: Tenure) {
+        self.word.send_modify(|word| word.deadline = Period(tenure.deadline().0));
+    }
+
     async fn renew_until_lost(&self) {
         let mut deadline = now().steady + self.bid.ttl;
         loop {
             let renewal = self.post.group.lease(&self.name, Op::Renew(self.bid.id));
-            match timeout(deadline.since(now().steady).into(), renewal).await {
-                Ok((Ok(view), sent))
-                    if now().steady < deadline && self.fence.is_none_or(|it| view.fence == Some(it)) =>
-                {
-                    let tenure = Tenure::confirmed(self.bid.ttl, sent);
+            let answer = timeout(deadline.since(now().steady).into(), renewal).await;
+            let answer = answer.ok().filter(|_| now().steady < deadline);
+            match answer.map(|(verdict, sent)| Renewal::of(verdict, self.fence, self.bid.ttl, sent)) {
+                Some(Renewal::Confirmed(tenure)) => {
                     deadline = tenure.deadline();
-                    self.word.send_modify(|word| word.deadline = Period(deadline.0));
+                    self.extend(tenure);
                     sleep_until(tenure.renewal()).await;
                 }
-                Ok((Err(Denial::Wait(pause)), _)) => sleep(pause.into()).await,
-                _ => return tracing::warn!("lost the lease `{}`", self.name),
+                Some(Renewal::Again(pause)) => sleep(pause.into()).await,
+                Some(Renewal::Lost) | None => return tracing::warn!("lost the lease `{}`", self.name),
             }
         }
     }
@@ -138,8 +161,9 @@ impl Holding<'_> {
     }
 
     /// Runs a job that has a guard, within `hold`.
-    pub async fn run(&self, job: Job) -> JobResult {
-        let id = job.id;
+    pub async fn run(&self, mut job: Job) -> JobResult {
+        let (id, Word { deadline, stop }) = (job.id, *self.word.borrow());
+        job.guard.iter_mut().for_each(|guard| guard.deadline = (!stop).then_some(deadline));
         tokio::select! {
             biased;
             result = self.post.chores.run(job) => result,
@@ -150,8 +174,11 @@ impl Holding<'_> {
     /// Only once all that ran under it is dead. It tries until the leader has answered.
     pub async fn release(self, successor: Option<Name>) {
         let release = Op::Release { id: self.bid.id, fence: self.fence, successor };
-        while let Err(Denial::Wait(pause)) = self.post.group.lease(&self.name, release.clone()).await.0 {
-            sleep(pause.into()).await;
-        }
+        let _ = self.post.change_lease(&self.name, release).await;
+    }
+
+    /// It tries only for a moment, since a release that is not heard only costs the next holder the ttl.
+    pub async fn release_soon(self, successor: Option<Name>) {
+        let _ = timeout(RELEASE_TIME, self.release(successor)).await;
     }
 }

@@ -13,6 +13,7 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 
 use crate::actors::greeting::{self, Greeted};
 use crate::actors::shared::Shared;
+use crate::actors::switchboard::DISPLACED;
 use crate::link::{Connection, Endpoint, MAX_ITEM_BYTES, Route};
 use crate::model::codec;
 use crate::model::id::PublicKey;
@@ -35,6 +36,7 @@ enum Message {
 
 struct Line {
     connection: Connection,
+    dialed: bool,
     outbox: mpsc::Sender<Message>,
     waiting: RefCell<BTreeMap<u64, oneshot::Sender<Vec<u8>>>>,
 }
@@ -42,7 +44,7 @@ struct Line {
 pub struct Links {
     shared: Arc<Shared>,
     /// The latest last. A mate that has restarted dials before its old connection is known to be dead.
-    lines: RefCell<Vec<(bool, Rc<Line>)>>,
+    lines: RefCell<Vec<Rc<Line>>>,
     last_ticket: Cell<u64>,
 }
 
@@ -56,7 +58,7 @@ impl Host for Links {
         let (ticket, (reply, answer)) =
             (self.last_ticket.replace(self.last_ticket.get() + 1), oneshot::channel());
         let lines = self.lines.borrow();
-        let mut lines = lines.iter().rev().map(|(_, line)| line).filter(|it| it.connection.peer() == to);
+        let mut lines = lines.iter().rev().filter(|it| it.connection.peer() == to);
         if let Some(line) = lines.find(|it| *it.connection.responsive().borrow())
             && line.outbox.try_send(Message::Call(ticket, bytes.into())).is_ok()
         {
@@ -99,16 +101,14 @@ impl Links {
         let Greeted { connection, mut writer, mut reader, grant, dialed, .. } = greeted;
         connection.trust();
         let (outbox, mut to_write) = mpsc::channel(CALLS_AT_ONCE);
-        let line = Rc::new(Line { connection, outbox, waiting: RefCell::default() });
-        for (_, earlier) in self
-            .lines
+        let line = Rc::new(Line { connection, dialed, outbox, waiting: RefCell::default() });
+        let is_displaced = |it: &&Rc<Line>| !dialed && !it.dialed && it.connection.peer() == grant.key;
+        self.lines
             .borrow()
             .iter()
-            .filter(|(way, it)| !dialed && !*way && it.connection.peer() == grant.key)
-        {
-            earlier.connection.close("the same node connected again");
-        }
-        self.lines.borrow_mut().push((dialed, Rc::clone(&line)));
+            .filter(is_displaced)
+            .for_each(|earlier| earlier.connection.close(DISPLACED));
+        self.lines.borrow_mut().push(Rc::clone(&line));
         let write = async {
             let mut messages = Vec::new();
             while to_write.recv_many(&mut messages, CALLS_AT_ONCE).await > 0 {
@@ -144,6 +144,6 @@ impl Links {
             outcome = read => outcome,
         };
         line.connection.close(&outcome.err().map(|error| error.to_string()).unwrap_or_default());
-        self.lines.borrow_mut().retain(|(_, other)| !Rc::ptr_eq(other, &line));
+        self.lines.borrow_mut().retain(|other| !Rc::ptr_eq(other, &line));
     }
 }

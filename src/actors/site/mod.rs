@@ -19,11 +19,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
 
 use actix::{
-    Actor, ActorFutureExt, AsyncContext, Context, Handler, Message, MessageResult, ResponseFuture,
-    SpawnHandle, WrapFuture,
+    Actor, ActorFuture, ActorFutureExt, AsyncContext, Context, Handler, Message, MessageResult,
+    ResponseFuture, SpawnHandle, WrapFuture,
 };
 use tokio::sync::{Semaphore, watch};
 
@@ -32,10 +31,9 @@ use self::links::Links;
 use self::stage::Thing;
 use super::greeting::Greeted;
 use super::shared::Shared;
-use super::switchboard::Mates;
+use super::switchboard::{CompleteStatus, Mates};
 use super::watchdog::{Check, Guard};
 use crate::admin::messages::{Answer, Request};
-use crate::admin::views;
 use crate::engine::site::{Charter, ClaimEffect};
 use crate::link::Endpoint;
 use crate::model::edit::Namespace;
@@ -47,7 +45,6 @@ use crate::runner::Sender;
 use crate::site::{Group, Start};
 
 const BLOCKING_THREADS: usize = 2;
-const HANDOVER_GLANCE: Duration = Duration::from_millis(2);
 
 /// What all keepers share.
 pub struct Post {
@@ -64,8 +61,6 @@ pub struct Post {
     is_closing: watch::Sender<bool>,
     /// A keeper subscribes for as long as it holds a lease that it should hand on before the agent stops.
     duties: watch::Sender<()>,
-    /// And to this, once it has found nobody to hand it to.
-    abandoned: watch::Sender<()>,
 }
 
 impl Post {
@@ -122,7 +117,7 @@ impl Competitor {
             (Rc::new(Links::new(Arc::clone(&shared))), watch::Sender::new(Arc::new(charter)));
         let group = Group::new(start, Rc::clone(&links) as _, charter.subscribe())?;
         let _guard = shared.lifeline.guard("lease competitor");
-        let (chores, troubles, is_closing, duties, abandoned) = Default::default();
+        let (chores, troubles, is_closing, duties) = Default::default();
         let post = Rc::new(Post {
             shared,
             boot,
@@ -135,10 +130,17 @@ impl Competitor {
             disk: Semaphore::new(BLOCKING_THREADS),
             is_closing,
             duties,
-            abandoned,
         });
         let (dialers, keepers, claims) = Default::default();
         Ok(Self { post, links, endpoint, charter, dialers, keepers, claims, _guard })
+    }
+
+    /// A task of its own, since an actor polls all its futures at each wake. Its panic is the actor's, and so the agent's.
+    fn task<F: Future<Output = ()> + 'static>(
+        &self,
+        keeper: F,
+    ) -> impl ActorFuture<Self, Output = ()> + use<F> {
+        actix::spawn(keeper).into_actor(self).map(|ended, _, _| ended.expect("no keeper panics"))
     }
 
     /// Starts the dialers and the keepers that the charter calls for.
@@ -171,7 +173,7 @@ impl Competitor {
         for thing in mine.map(|(thing, _)| thing.clone()).chain(noted) {
             if self.keepers.insert(thing.clone()) {
                 let (post, kept) = (Rc::clone(&self.post), thing.clone());
-                let keeper = actix::spawn(async move {
+                let keeper = self.task(async move {
                     match kept.0 {
                         Namespace::Service => service::keep(&post, &kept).await,
                         Namespace::Client => client::keep(&post, &kept).await,
@@ -179,8 +181,7 @@ impl Competitor {
                     }
                     post.note_trouble(&kept, None);
                 });
-                context.spawn(keeper.into_actor(self).map(move |ended, this, context| {
-                    ended.expect("no keeper panics");
+                context.spawn(keeper.map(move |(), this, context| {
                     this.keepers.remove(&thing);
                     this.staff(context);
                 }));
@@ -205,8 +206,7 @@ impl Actor for Competitor {
         }));
         if self.endpoint.is_some() {
             let post = Rc::clone(&self.post);
-            let sets = actix::spawn(async move { sets::keep(&post).await });
-            context.spawn(sets.into_actor(self).map(|ended, _, _| ended.expect("no keeper panics")));
+            context.spawn(self.task(async move { sets::keep(&post).await }));
         }
         self.staff(context);
     }
@@ -239,12 +239,13 @@ impl Handler<News> for Competitor {
             }
             News::Claim(lease, effect) => {
                 self.claims.retain(|_, keeper| !keeper.is_closed());
-                let keeper = self.claims.entry(lease.clone()).or_insert_with(|| {
+                if !self.claims.contains_key(&lease) {
                     let (keeper, mut effects) = tokio::sync::mpsc::unbounded_channel();
-                    actix::spawn(async move { claims::keep(&post, &lease, &mut effects).await });
-                    keeper
-                });
-                let _ = keeper.send(effect);
+                    self.claims.insert(lease.clone(), keeper);
+                    let lease = lease.clone();
+                    context.spawn(self.task(async move { claims::keep(&post, &lease, &mut effects).await }));
+                }
+                let _ = self.claims[&lease].send(effect);
             }
             News::Mate(greeted) => {
                 drop(actix::spawn(Rc::clone(&self.links).serve(Rc::clone(&post.group), *greeted)))
@@ -255,9 +256,7 @@ impl Handler<News> for Competitor {
             News::Closing(done) => {
                 post.is_closing.send_replace(true);
                 actix::spawn(async move {
-                    while post.duties.receiver_count() > post.abandoned.receiver_count() {
-                        tokio::time::sleep(HANDOVER_GLANCE).await;
-                    }
+                    post.duties.closed().await;
                     post.group.step_down().await;
                     drop(done);
                 });
@@ -279,12 +278,11 @@ impl Handler<AboutSite> for Competitor {
     }
 }
 
-impl Handler<super::switchboard::CompleteStatus> for Competitor {
-    type Result = MessageResult<super::switchboard::CompleteStatus>;
+impl Handler<CompleteStatus> for Competitor {
+    type Result = MessageResult<CompleteStatus>;
 
-    fn handle(&mut self, message: super::switchboard::CompleteStatus, _: &mut Context<Self>) -> Self::Result {
-        let status: views::Status = self.post.complete(message.0);
-        MessageResult(status)
+    fn handle(&mut self, CompleteStatus(status): CompleteStatus, _: &mut Context<Self>) -> Self::Result {
+        MessageResult(self.post.complete(status))
     }
 }
 

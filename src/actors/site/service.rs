@@ -1,11 +1,13 @@
 //! Keeps one service: competes for its lease, runs it while holding that, and lets go when it should.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::future::pending;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 use super::Post;
 use super::holding::Holding;
@@ -18,7 +20,7 @@ use crate::model::name::Name;
 use crate::model::service::Service;
 use crate::model::site::Fence;
 
-pub const MAIN: Ordinal = 0;
+const MAIN: Ordinal = 0;
 const CHECK: Ordinal = 1;
 const STOP: Ordinal = 2;
 /// So many exits within this time are a crash loop.
@@ -28,8 +30,6 @@ const PENALTIES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_
 /// At a first start, when definitions arrive at different times, each place down `prefer` waits this much longer.
 const HEAD_START: Duration = Duration::from_millis(300);
 const RANKS: usize = 4;
-/// A release that is not heard only costs the next holder the ttl.
-const RELEASE_TIME: Duration = Duration::from_secs(1);
 
 /// One spell as the holder. It is noted before anything starts, and until `stop` has run.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -51,17 +51,16 @@ struct Keeper<'a> {
     thing: &'a Thing,
     stage: &'a Stage,
     service: &'a Service,
+    /// While it is set, the agent does not stop.
+    duty: Cell<Option<watch::Receiver<()>>>,
 }
 
 pub async fn keep(post: &Post, thing: &Thing) {
-    let (mut next, mut spell) = match post.take_memo::<(Stage, Option<Spell>)>(thing) {
-        Some((stage, spell)) => (Some(stage), spell),
-        None => (post.next_stage(thing, None).await, None),
-    };
+    let (mut next, mut spell) = post.first_stage::<Spell>(thing).await;
     let mut is_first = spell.is_none();
     while let Some(stage) = next.take() {
         let Definition::Service(service) = &stage.definition else { break };
-        let keeper = Keeper { post, thing, stage: &stage, service };
+        let keeper = Keeper { post, thing, stage: &stage, service, duty: Cell::default() };
         next = keeper.keep(spell.take(), std::mem::take(&mut is_first)).await;
     }
     post.write_memo(thing, &[], &()).await;
@@ -90,8 +89,8 @@ impl Keeper<'_> {
                         ordinal: MAIN,
                         number: getrandom::u32().unwrap_or_default(),
                     };
+                    tokio::join!(self.note(None), post.tidy(self.thing, vec![self.stage.run]));
                     let contend = async {
-                        tokio::join!(self.note(None), post.tidy(self.thing, vec![self.stage.run]));
                         sleep(std::mem::take(&mut pause)).await;
                         post.contend(self.name(), self.bid(job), rank).await
                     };
@@ -106,10 +105,12 @@ impl Keeper<'_> {
                     }
                 }
             };
-            let (began, _on_duty) = (Instant::now(), post.duties.subscribe());
+            let began = Instant::now();
+            self.duty.set(Some(post.duties.subscribe()));
             let reason = holding.hold(self.serve(&holding, spell, running)).await;
             let successor = matches!(reason, Reason::Changed(Some(_))).then(|| post.name().clone());
-            let _ = tokio::join!(timeout(RELEASE_TIME, holding.release(successor)), self.note(None));
+            tokio::join!(holding.release_soon(successor), self.note(None));
+            self.duty.set(None);
             match reason {
                 Reason::Changed(next) => return next.map(|stage| *stage),
                 Reason::Failed(why) => {
@@ -170,10 +171,10 @@ impl Keeper<'_> {
                 next = post.next_stage(self.thing, Some(self.stage.version)) => Reason::Changed(next.map(Box::new)),
                 why = post.until_unhealthy(service.check.as_ref(), check) => Reason::Failed(why),
             };
-            // The next agent may be in time to go on with it.
-            let abandoned =
-                (matches!(reason, Reason::Closing) && !self.has_heir()).then(|| post.abandoned.subscribe());
-            if abandoned.is_none() {
+            if matches!(reason, Reason::Closing) && !self.has_heir() {
+                // The next agent may be in time to go on with it.
+                self.duty.set(None);
+            } else {
                 holding.stop();
             }
             pending().await
@@ -213,6 +214,7 @@ impl Keeper<'_> {
             stop,
             stop_timeout: service.stop_timeout(),
             patience: service.ttl(),
+            deadline: None,
         }));
         loop {
             let result = if std::mem::take(&mut running) {

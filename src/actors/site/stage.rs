@@ -54,6 +54,18 @@ pub fn complaint(result: &JobResult) -> Option<String> {
 }
 
 impl Post {
+    /// The version that the agent before this one was running, with what it noted; or else the one to begin with.
+    pub async fn first_stage<T: DeserializeOwned>(&self, thing: &Thing) -> (Option<Stage>, Option<T>) {
+        let Some((stage, noted)) = self.take_memo::<(Stage, Option<T>)>(thing) else {
+            return (self.next_stage(thing, None).await, None);
+        };
+        // A backup has the memo, and not the working folder.
+        if let Some(task) = stage.definition.job() {
+            self.note_trouble(thing, self.deliver(stage.run, task).await.err().map(|it| format!("{it:#}")));
+        }
+        (Some(stage), noted)
+    }
+
     /// Waits until this node is to run another version than `current`, and has it ready. `None`: it is to run none.
     pub async fn next_stage(&self, thing: &Thing, current: Option<Hash>) -> Option<Stage> {
         let (mut charter, me) = (self.charter.clone(), self.name());
@@ -81,7 +93,7 @@ impl Post {
     }
 
     /// One try. It fails while an artifact or a secret is still on its way.
-    pub async fn prepare(
+    async fn prepare(
         &self,
         thing: &Thing,
         Standing { definition, version, .. }: &Standing,
@@ -89,7 +101,7 @@ impl Post {
         let (task, run) = (definition.job().cloned().unwrap_or_default(), RunId::standing(thing, version));
         self.check_secrets(&task)?;
         let mut artifacts = Vec::new();
-        for label in task.artifacts {
+        for label in &task.artifacts {
             let (variable, asked) =
                 (format!("OUTSTATION_ARTIFACT_{}", env_word(label.name())), label.clone());
             let content = self.shared.call(move |node| node.handle_artifact_request(&asked)).await??.content;
@@ -97,10 +109,15 @@ impl Post {
             anyhow::ensure!(held, "it waits for the artifact `{label}` to arrive");
             artifacts.push((variable, content));
         }
-        let shared = Arc::clone(&self.shared);
-        self.on_disk(move || task.files.iter().try_for_each(|file| shared.deliver(run, file))).await??;
+        self.deliver(run, &task).await?;
         self.note_trouble(thing, None);
         Ok(Stage { definition: definition.clone(), version: *version, run, artifacts })
+    }
+
+    /// Puts those of the task's files that are missing in the working folder.
+    pub async fn deliver(&self, run: RunId, task: &Task) -> anyhow::Result<()> {
+        let (shared, files) = (Arc::clone(&self.shared), task.files.clone());
+        self.on_disk(move || files.iter().try_for_each(|file| shared.deliver(run, file))).await?
     }
 
     pub fn check_secrets(&self, task: &Task) -> anyhow::Result<()> {
@@ -119,7 +136,7 @@ impl Post {
         Ok(tokio::task::spawn_blocking(work).await?)
     }
 
-    /// Removes the folders and logs of the versions that are not listed.
+    /// Removes the folders and logs of the versions that are not listed. None may be in preparation meanwhile.
     pub async fn tidy(&self, thing: &Thing, kept: Vec<RunId>) {
         let (jobs, kin) = (self.shared.jobs.clone(), RunId::standing(thing, &Hash::default()));
         let is_old = move |run: &RunId| run.is_kin_of(kin) && !kept.contains(run);

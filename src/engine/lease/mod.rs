@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use self::ledger::{Decision, Denial, LeaseState, LeaseView, Ledger, Op, Verdict};
-pub use self::tenure::Tenure;
+pub use self::tenure::{Renewal, Tenure};
 use crate::model::name::Name;
 use crate::model::site::Fence;
 use crate::model::time::{Period, WallTime};

@@ -1,5 +1,7 @@
 //! How long a holder may act, by its own clock.
 
+use super::{Denial, Verdict};
+use crate::model::site::Fence;
 use crate::model::time::{Period, SteadyTime};
 
 /// The holder gives up this part of the ttl, for the drift between two clocks and the time that a kill takes.
@@ -12,6 +14,27 @@ pub struct Tenure {
     sent: SteadyTime,
 }
 
+/// What the answer to a renewal means for the holder.
+pub enum Renewal {
+    Confirmed(Tenure),
+    /// Ask again after this time.
+    Again(Period),
+    Lost,
+}
+
+impl Renewal {
+    /// With a fence, only that grant counts.
+    pub fn of(verdict: Verdict, fence: Option<Fence>, ttl: Period, sent: SteadyTime) -> Self {
+        match verdict {
+            Ok(view) if fence.is_none_or(|it| view.fence == Some(it)) => {
+                Self::Confirmed(Tenure { ttl, sent })
+            }
+            Err(Denial::Wait(pause)) => Self::Again(pause),
+            _ => Self::Lost,
+        }
+    }
+}
+
 impl Tenure {
     /// It counts from when the request was sent, since the leader counts from some time after that.
     pub fn confirmed(ttl: Period, sent: SteadyTime) -> Self {
@@ -20,6 +43,11 @@ impl Tenure {
 
     pub fn deadline(self) -> SteadyTime {
         self.sent + Period(self.ttl.0 - self.ttl.0 / MARGIN_SHARE)
+    }
+
+    /// Whether as much of it is left as a holder that renews on time always has.
+    pub fn is_fresh(self, now: SteadyTime) -> bool {
+        now.since(self.sent).0 <= self.ttl.0 / RENEWALS_PER_TTL
     }
 
     /// On a grid, so that a node's renewals share the leader's rounds.

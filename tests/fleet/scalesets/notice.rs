@@ -1,13 +1,13 @@
 //! The metadata endpoint, as a plain HTTP client meets it.
 
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::*;
-use crate::harness::{HOLD, eventually};
+use crate::harness::{HOLD, Site, eventually, own_address};
 
 const EVENTS: &str = "/metadata/scheduledevents?api-version=2020-07-01";
 const PROTECTION: &str = "/metadata/protection?api-version=2020-07-01";
@@ -19,7 +19,7 @@ fn url(sandbox: &Sandbox, id: u64) -> String {
 
 fn http_with(header: &str, method: &str, url: &str, body: &str) -> (u16, Value) {
     let (address, path) = url.strip_prefix("http://").unwrap().split_once('/').unwrap();
-    assert!(address.starts_with("127.0.0.1:"), "{url}");
+    assert!(address.starts_with("127."), "{url}");
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     let request = format!(
         "{method} /{path} HTTP/1.1\r\nHost: x\r\n{header}Content-Length: {}\r\n\r\n{body}",
@@ -136,4 +136,35 @@ fn a_hold_lasts_as_long_as_its_command_and_lapses_if_it_is_killed() {
     finishes.finish().exits(7);
     becomes(|| listed(&hub, "state"), ["1 terminating"]);
     hub.run("scaleset ack").fails(2, "only inside an instance");
+}
+
+#[test]
+fn instances_go_to_the_nodes_of_their_zones_and_reach_the_endpoint_that_node_toml_names() {
+    let mut site = Site::new(&["edge"; 2]);
+    let (sandbox, addresses) = (site.sandbox.clone(), [own_address(), own_address()]);
+    let squatter = TcpListener::bind(addresses[1]).unwrap();
+    for (zone, address) in ["b", "a"].into_iter().zip(addresses) {
+        let mut node = site.nodes.remove(0);
+        node.stop();
+        site.nodes.push(node.with_setting(&format!("zone = '{zone}'\nmetadata = '{address}'")).started());
+    }
+    becomes(|| site.nodes[0].json("status")["learners"].take(), json!(["n1"]));
+    site.nodes.iter().for_each(Node::sync);
+    site.deploy(&idlers("site: shop, mode: flexible, zones: [a, b, c], capacity: 4"));
+    eventually("a port that is taken is an alarm", || {
+        site.nodes[1].alarms().concat().contains("cannot listen")
+    });
+    drop(squatter);
+    await_running(&site.nodes[0], 1..=4);
+    assert_eq!(listed(&site.nodes[0], "zone"), ["1 a", "2 b", "3 a", "4 b"]);
+    assert_eq!(listed(&site.nodes[0], "node"), ["1 n1", "2 n0", "3 n1", "4 n0"]);
+
+    let token = url(&sandbox, 1).strip_prefix(&format!("http://{}/", addresses[1])).unwrap().to_owned();
+    for address in addresses {
+        let (_, shown) =
+            http("GET", &format!("http://{address}/{token}/metadata/instance?api-version=1"), "");
+        assert_eq!([&shown["compute"]["name"], &shown["compute"]["zone"]], ["workers-1", "a"]);
+    }
+    site.nodes[0].ok("scaleset add workers --zone c");
+    assert_eq!(listed(&site.nodes[0], "state")[4], "5 pending");
 }

@@ -1,9 +1,6 @@
 //! Competes for a set's lease, and plans for the set while holding it.
 
 use std::future::pending;
-use std::time::Duration;
-
-use tokio::time::timeout;
 
 use super::super::holding::{Holding, sleep_until};
 use super::Keeper;
@@ -16,8 +13,6 @@ use crate::model::time::{Period, SteadyTime};
 use crate::runner::system::now;
 
 const TTL: Period = Period::seconds(2);
-/// A release that is not heard only costs the next controller the ttl.
-const RELEASE_TIME: Duration = Duration::from_secs(1);
 
 pub struct Controller<'a> {
     pub keeper: &'a Keeper<'a>,
@@ -68,7 +63,7 @@ impl Keeper<'_> {
                 self.stop_commands().await;
             };
             holding.hold(spell).await;
-            let _ = timeout(RELEASE_TIME, holding.release(None)).await;
+            holding.release_soon(None).await;
         }
     }
 }

@@ -52,7 +52,7 @@ impl Controller<'_> {
             return;
         };
         let mut trouble =
-            keeper.deliver(folder, &autoscale.job).await.err().map(|error| format!("{error:#}"));
+            keeper.post.deliver(folder, &autoscale.job).await.err().map(|error| format!("{error:#}"));
         let mut readings = Vec::new();
         for (index, rule) in (0..).zip(&autoscale.rules) {
             let reading = self.read(autoscale, rule, Role::Metric.job(folder, index), from).await;

@@ -79,11 +79,6 @@ impl Keeper<'_> {
         RunId::standing(&self.thing(), &Hash::for_purpose("outstation scale set", purpose))
     }
 
-    pub(super) async fn deliver(&self, run: RunId, task: &Task) -> anyhow::Result<()> {
-        let (shared, files) = (Arc::clone(&self.post.shared), task.files.clone());
-        self.post.on_disk(move || files.iter().try_for_each(|file| shared.deliver(run, file))).await?
-    }
-
     pub(super) async fn remove_folder(&self, run: RunId) {
         let jobs = self.post.shared.jobs.clone();
         let _ = self.post.on_disk(move || jobs.remove(run)).await;
@@ -98,6 +93,12 @@ impl Keeper<'_> {
     }
 
     pub(super) async fn keep_models(&self, mut noted: Models) {
+        // A backup has the note, and not the models' folders. A version whose files are gone is not held.
+        for (version, kept) in std::mem::take(&mut noted.versions) {
+            if self.post.deliver(self.folder(&version), &kept.model.job).await.is_ok() {
+                noted.versions.insert(version, kept);
+            }
+        }
         let mut changes = self.post.changes();
         loop {
             let mut next = noted.clone();
@@ -132,7 +133,7 @@ impl Keeper<'_> {
                     .is_none_or(|it| it.generation != generation || it.check != definition.check)
                 {
                     let (model, check) = (definition.model.clone(), definition.check.clone());
-                    outcome = self.deliver(self.folder(&spec.version), &model.job).await;
+                    outcome = self.post.deliver(self.folder(&spec.version), &model.job).await;
                     if outcome.is_ok() {
                         models.versions.insert(spec.version, Arc::new(Kept { generation, model, check }));
                     }
