@@ -286,6 +286,10 @@ impl Node {
             }
         }
         match subject.part {
+            Part::Definition if subject.namespace == Namespace::Target => {
+                self.schedules.forget_timetables();
+                self.known.inventory.note_edit(&subject.name);
+            }
             Part::Definition => self.definitions_changed(subject.namespace),
             Part::Active | Part::StepActive(_) => self.runs.reconsider_all(),
         }
@@ -294,7 +298,7 @@ impl Node {
     fn definitions_changed(&mut self, namespace: Namespace) {
         self.schedules.forget_timetables();
         if matches!(namespace, Namespace::Target | Namespace::Scaleset) {
-            self.known.inventory.take();
+            self.known.inventory.forget();
         }
     }
 

@@ -1,6 +1,5 @@
 //! All that a node knows apart from its runs. Decisions read it, and only the fold changes it.
 
-use std::cell::OnceCell;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,7 +7,7 @@ use bytes::Bytes;
 use super::artifacts::Artifacts;
 use super::authority::Members;
 use super::blobs::Blobs;
-use super::catalog::{Catalog, Inventory};
+use super::catalog::{Catalog, Inventory, LazyInventory};
 use super::clock::Clock;
 use super::people::{Audit, Users};
 use super::recovery::Recovery;
@@ -44,13 +43,12 @@ pub struct Known {
     pub secrets: Secrets,
     pub(super) recovery: Recovery,
     pub(super) shelf: Box<dyn Shelf>,
-    /// Emptied whenever the targets or the members change.
-    pub(super) inventory: OnceCell<Inventory>,
+    pub(super) inventory: LazyInventory,
 }
 
 impl Known {
     pub fn inventory(&self) -> &Inventory {
-        self.inventory.get_or_init(|| Inventory::new(self))
+        self.inventory.get(self)
     }
 
     pub fn bytes(&self, payload: &Payload) -> Option<Bytes> {

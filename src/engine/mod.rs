@@ -26,7 +26,6 @@ pub mod site;
 pub mod supervision;
 pub mod tasking;
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
@@ -141,7 +140,7 @@ impl Node {
             secrets: Default::default(),
             recovery: Recovery::default(),
             shelf,
-            inventory: OnceCell::new(),
+            inventory: Default::default(),
         };
         for grant in [identity.grant.clone()].into_iter().chain(identity.credential.issuer_claims()) {
             known.members.admit(grant);

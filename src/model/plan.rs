@@ -82,7 +82,7 @@ pub struct PlannedTarget {
 }
 
 /// A target's own properties as one shared text: each name and each value ends in a NUL.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Properties(Arc<str>);
 
 impl Properties {

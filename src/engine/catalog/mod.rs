@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, Serialize};
 
 pub use self::apply::{Applied, Change};
-pub use self::inventory::{Inventory, Item, NODE_TYPE};
+pub use self::inventory::{Inventory, Item, LazyInventory, NODE_TYPE};
 use crate::model::definition::Kind;
 use crate::model::edit::{Edit, Namespace, Part, SiteCopy, Subject, Value, Version};
 use crate::model::grant::Scope;

@@ -23,8 +23,8 @@ struct Needs<'a> {
     known: &'a Known,
     inventory: &'a Inventory,
     sites: BTreeSet<&'a Name>,
-    /// Each target with each site that owns it or a descendant.
-    targets: BTreeSet<(u32, &'a Name)>,
+    /// Of each node that is no hub.
+    site_of: BTreeMap<&'a Name, &'a Name>,
 }
 
 impl<'a> Needs<'a> {
@@ -32,28 +32,15 @@ impl<'a> Needs<'a> {
         let inventory = known.inventory();
         let seats = known.members.iter().map(|member| &member.grant.seat).filter(|seat| !seat.is_hub());
         let site_of: BTreeMap<&Name, &Name> = seats.map(|seat| (&seat.name, &seat.site)).collect();
-        let mut targets = BTreeSet::new();
-        for (index, item) in (0..).zip(inventory.items()) {
-            if let Some(site) = site_of.get(&item.owner) {
-                for index in inventory.line(index) {
-                    if !targets.insert((index, *site)) {
-                        break;
-                    }
-                }
-            }
-        }
-        Self { known, inventory, sites: site_of.into_values().collect(), targets }
+        Self { known, inventory, sites: site_of.values().copied().collect(), site_of }
     }
 
+    /// The sites that own it or a descendant.
     fn target(&self, name: &Name) -> BTreeSet<&'a Name> {
-        let Some((index, first)) = self.inventory.find(name.as_str()).zip(self.sites.first()) else {
-            return BTreeSet::new();
-        };
-        self.targets
-            .range((index, *first)..)
-            .take_while(|(target, _)| *target == index)
-            .map(|(_, site)| *site)
-            .collect()
+        let tree = self.inventory.find(name.as_str()).map_or(0..0, |index| self.inventory.tree(index));
+        let stretches = self.inventory.items()[tree.start as usize..tree.end as usize]
+            .chunk_by(|a, b| a.owner == b.owner);
+        stretches.filter_map(|items| self.site_of.get(&items[0].owner).copied()).collect()
     }
 
     /// The group as each site that needs it sees it: with only the members that it knows.
@@ -132,6 +119,12 @@ impl Node {
         }
         self.publish_due = false;
         let needs = Needs::new(&self.known);
+        // There may be very many targets, of which one has been edited.
+        let changed = needs.inventory.take_changed();
+        let may_be_due = |subject: &Subject| {
+            (subject.namespace, &subject.part) != (Namespace::Target, &Part::Definition)
+                || changed.as_ref().is_none_or(|changed| changed.contains(&subject.name))
+        };
         let mut blobs = Vec::new();
         let mut copies: BTreeMap<Name, Vec<SiteCopy>> = BTreeMap::new();
         let namespaces = [Namespace::Target, Namespace::Group, Namespace::Schedule];
@@ -139,6 +132,7 @@ impl Node {
             .into_iter()
             .chain(Namespace::STANDING)
             .flat_map(|namespace| self.known.catalog.within(namespace))
+            .filter(|(subject, _)| may_be_due(subject))
         {
             let mut needed = needs.of(subject);
             let sites: BTreeSet<&Name> =

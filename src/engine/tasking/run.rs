@@ -128,7 +128,8 @@ impl Run {
                 if plan.assignments.iter().any(|assignment| assignment.step as usize >= recipe.steps.len()) {
                     return Err(Unready::Unreadable("its plan does not fit its workflow".to_owned()));
                 }
-                if plan.targets.len() >= TARGETS_WORTH_SHARING {
+                // One that is brought back for a look soon leaves memory again.
+                if plan.targets.len() >= TARGETS_WORTH_SHARING && !self.saved_at_rest {
                     known.inventory().share_with(&mut plan.targets);
                 }
                 Ok(Live::new(plan, *size, recipe, revision))

@@ -23,9 +23,10 @@ use crate::model::time::{Now, Period, SteadyTime, WallTime};
 const ON_TIME: Period = Period::minutes(1);
 /// `missed: all` makes up no more runs than this, and lets no more wait on one root.
 const RUNS_MADE_UP: usize = 100;
-/// Listing the duties reads the whole inventory, so while edits stream in, each listing is followed by a
-/// pause of one millisecond for this many targets.
+/// Listing the duties reads the whole inventory and each duty's workflow, so while edits or blobs stream in, each
+/// listing is followed by a pause of one millisecond for this many targets, and for this many duties.
 const TARGETS_PER_MILLISECOND: u64 = 100;
+const DUTIES_PER_MILLISECOND: u64 = 4;
 
 /// One schedule, for those of this node's roots that share a time zone.
 #[derive(Clone)]
@@ -183,12 +184,14 @@ impl Node {
     fn list_duties(&mut self) -> Vec<Duty> {
         let duties = duties(&self.known, &self.known.me.seat);
         let scope = self.known.me.seat.scope();
-        let needed = duties.iter().flat_map(|duty| self.artifacts_of(&duty.schedule.workflow, &scope));
+        let work: BTreeSet<&Name> = duties.iter().map(|duty| &duty.schedule.workflow).collect();
+        let needed = work.into_iter().flat_map(|name| self.artifacts_of(name, &scope));
         let artifacts: BTreeSet<Hash> = needed.map(|(content, _)| content).collect();
         self.known.artifacts.review |= artifacts != self.schedules.artifacts;
         self.schedules.artifacts = artifacts;
-        let targets = self.known.inventory.get().map_or(0, |inventory| inventory.items().len() as u64);
-        self.schedules.next_listing = self.known.now.steady + Period(targets / TARGETS_PER_MILLISECOND);
+        let targets = self.known.inventory.at_hand().map_or(0, |inventory| inventory.items().len() as u64);
+        let pause = Period(targets / TARGETS_PER_MILLISECOND + duties.len() as u64 / DUTIES_PER_MILLISECOND);
+        self.schedules.next_listing = self.known.now.steady + pause;
         // A schedule that comes back later must not make up the time in which it did not exist.
         let current: BTreeSet<&Timetable> = duties.iter().map(|duty| &duty.timetable).collect();
         let gone = self.schedules.fired.keys().filter(|timetable| !current.contains(timetable));

@@ -1,6 +1,10 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use outstation::engine::Refusal;
 use outstation::engine::tasking::{RunState, State};
-use outstation::model::definition::Kind;
+use outstation::model::definition::{Definition, Kind};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use super::{SHOPS, fleet, shops};
 use crate::fleet::{Fleet, name};
@@ -242,4 +246,62 @@ fn a_hub_disables_and_deletes_what_only_an_edge_has_defined() {
     }
     delete(&mut fleet, Kind::Service, "share").unwrap();
     assert!(seen(&mut fleet).is_empty());
+}
+
+/// The inventory is amended, and only some copies are looked at again. Both must come out as if from nothing.
+#[test]
+fn targets_that_are_edited_one_at_a_time_reach_the_sites_that_need_them_and_their_groups() {
+    let mut fleet = fleet("{kind: group, name: g, select: {type: [till, scale], colour: red}}");
+    let (mut random, mut targets) =
+        (StdRng::seed_from_u64(7), BTreeMap::<usize, (Option<usize>, _, _, _)>::new());
+    for _ in 0..150 {
+        // A parent has a lower number, so there is no cycle.
+        let number = random.random_range(0..12_usize);
+        let parent =
+            Some(random.random_range(0..=number)).filter(|it| *it < number && targets.contains_key(it));
+        let node =
+            [None, None, Some("a"), Some("b")][random.random_range(0..4)].or(parent.is_none().then_some("a"));
+        let colour = [None, Some("red"), Some("blue")][random.random_range(0..3)];
+        let kind = ["till", "scale", "shop"][random.random_range(0..3)];
+        if random.random_bool(0.3) {
+            if delete(&mut fleet, Kind::Target, &format!("t{number}")).is_ok() {
+                targets.remove(&number);
+            }
+        } else {
+            let fields = [
+                parent.map(|it| format!(", parent: t{it}")),
+                node.map(|it| format!(", node: {it}")),
+                colour.map(|it| format!(", properties: {{colour: {it}}}")),
+            ];
+            let fields = String::from_iter(fields.into_iter().flatten());
+            fleet.apply("hub", &format!("{{kind: target, name: t{number}, type: {kind}{fields}}}"));
+            fleet.pass("1s");
+            targets.insert(number, (parent, node, colour, kind));
+        }
+        let line = |number: usize| std::iter::successors(Some(number), |it| targets[it].0);
+        let named = |numbers: &mut dyn Iterator<Item = usize>| {
+            BTreeSet::from_iter(numbers.map(|it| format!("t{it}")))
+        };
+        for edge in ["a", "b"] {
+            let own = targets.keys().filter(|it| line(**it).find_map(|it| targets[&it].1) == Some(edge));
+            let held = fleet.at(edge, |node| {
+                BTreeSet::from_iter(
+                    node.known().inventory().names().filter(|it| it.starts_with('t')).map(String::from),
+                )
+            });
+            assert_eq!(held, named(&mut own.flat_map(|it| line(*it))), "at {edge}");
+        }
+        let members = fleet.at("hub", |hub| {
+            let (known, inventory) = (hub.known(), hub.known().inventory());
+            let Some(Definition::Group(group)) = known.defined(Kind::Group.into(), &name("g")) else {
+                panic!()
+            };
+            BTreeSet::from_iter(
+                inventory.members(&group).into_iter().map(|it| inventory.get(it).name.to_string()),
+            )
+        });
+        let is_red =
+            |it: &usize| line(*it).find_map(|it| targets[&it].2) == Some("red") && targets[it].3 != "shop";
+        assert_eq!(members, named(&mut targets.keys().copied().filter(is_red)));
+    }
 }
