@@ -13,18 +13,17 @@ use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
 use super::cargo::Hold;
-use super::evaluator::FromAdmin;
+use super::evaluator::{FromAdmin, stalled};
 use super::remote::Guest;
 use super::shared::Shared;
 use super::site::{AboutSite, desk};
 use super::switchboard::{CompleteStatus, Summon, Switchboard};
 use super::watchdog::{Check, Guard};
 use super::{logs, passes};
-use crate::admin::messages::{self as m, Answer, Content, MESSAGE_BYTES, Message, Reply, Request};
+use crate::admin::messages::{self as m, Answer, MESSAGE_BYTES, Message, Reply, Request};
 use crate::admin::{Caller, Permit, Question, admit, conceal};
-use crate::engine::Refusal;
+use crate::engine::{Node, Refusal};
 use crate::link::accepted;
-use crate::model::frame::LogAsk;
 use crate::model::user::UserRole;
 use crate::runner::framing;
 
@@ -43,6 +42,7 @@ pub struct Admin {
 /// One client's connection.
 struct Desk {
     caller: Caller,
+    provisional: bool,
     shared: Arc<Shared>,
     switchboard: Option<Addr<Switchboard>>,
     hold: Hold,
@@ -65,6 +65,7 @@ impl Actor for Admin {
         let listener = listener.expect("a new socket can be polled");
         let desk = move |caller| Desk {
             caller,
+            provisional: false,
             shared: Arc::clone(&shared),
             switchboard: switchboard.clone(),
             hold: Hold::default(),
@@ -74,7 +75,9 @@ impl Actor for Admin {
             loop {
                 tokio::select! {
                     Some((stream, _)) = owners.next() => drop(actix::spawn(desk(Caller::Owner).serve(stream, pending()))),
-                    Some((caller, request, to)) = questions.recv() => drop(actix::spawn(desk(caller).serve_one(request, to))),
+                    Some(Question { caller, request, provisional, to }) = questions.recv() => {
+                        actix::spawn(Desk { provisional, ..desk(caller) }.serve_one(request, to));
+                    }
                     Some(Guest { user, stream, dismissal }) = guests.recv() => {
                         let stream = stream.set_nonblocking(true).and_then(|()| UnixStream::from_std(stream));
                         let dismissal = async { dismissal.await.ok() };
@@ -142,7 +145,7 @@ impl Desk {
 
     /// `None` if the evaluator is gone, in which case the process is about to end too.
     async fn answer(&mut self, request: Request) -> Option<Answer> {
-        let is_errand = matches!(request, Request::Ping(_) | Request::ReadLog(_))
+        let is_errand = matches!(request, Request::Ping(_) | Request::ReadLogs(_) | Request::LogLength(_))
             || desk::takes(&request)
             || passes::takes(&request)
             || Hold::takes(&request);
@@ -151,7 +154,7 @@ impl Desk {
             return Some(answer);
         }
         let caller = self.caller.clone();
-        self.shared.call(move |node| conceal(node, &caller, answer)).await.ok()
+        self.shared.look(move |node| conceal(node, &caller, answer)).await.ok()
     }
 
     /// For a message that is carried out away from the evaluator.
@@ -160,7 +163,7 @@ impl Desk {
         let (permit, request) = match Permit::at_once(&caller, &request) {
             Some(permit) => (permit, request),
             None => {
-                let admitted = self.shared.call(move |node| Ok((admit(node, &caller, &request)?, request)));
+                let admitted = self.shared.look(move |node| Ok((admit(node, &caller, &request)?, request)));
                 match admitted.await.ok()? {
                     Ok(admitted) => admitted,
                     Err(refusal) => return Some(Err(refusal)),
@@ -170,17 +173,25 @@ impl Desk {
         if !permit.leaves_an_act() {
             return self.carry_out(request).await;
         }
+        let stall = self.shared.reader.stall_reason();
+        // A link to the console is how one finds out what is wrong, so its act is written when it can be.
+        if let Some(reason) = stall.as_ref().filter(|_| !matches!(request, Request::Console(_))) {
+            return Some(Err(stalled(reason)));
+        }
         // In a task of its own, so that a client that hangs up does not escape the record.
         let (caller, shared, switchboard) =
             (self.caller.clone(), Arc::clone(&self.shared), self.switchboard.clone());
-        let mut desk = Self { caller, shared, switchboard, hold: std::mem::take(&mut self.hold) };
+        let mut desk =
+            Self { caller, provisional: false, shared, switchboard, hold: std::mem::take(&mut self.hold) };
         let errand = actix::spawn(async move {
             let answer = desk.carry_out(request).await?;
-            let recorded = desk.shared.call(move |node| {
+            let record = move |node: &mut Node| {
                 permit.record(node, answer.as_ref().map(Some));
                 answer
-            });
-            Some((recorded.await.ok()?, desk.hold))
+            };
+            let recorded =
+                if stall.is_some() { desk.shared.look(record).await } else { desk.shared.call(record).await };
+            Some((recorded.ok()?, desk.hold))
         });
         let answer;
         (answer, self.hold) = errand.await.ok()??;
@@ -190,9 +201,11 @@ impl Desk {
     async fn carry_out(&mut self, request: Request) -> Option<Answer> {
         let outcome = match request {
             Request::Ping(_) => Ok(m::Ping::reply(())),
-            Request::ReadLog(m::ReadLog { owner, job, offset }) => {
-                let bytes = logs::fetch(&self.shared, LogAsk { owner, job, offset, via: Vec::new() }).await;
-                bytes.map(|bytes| m::ReadLog::reply(bytes.map(Content)))
+            Request::ReadLogs(m::ReadLogs { places }) => {
+                logs::fetch_all(&self.shared, places).await.map(m::ReadLogs::reply)
+            }
+            Request::LogLength(m::LogLength { owner, job }) => {
+                logs::length(&self.shared, owner, job).await.map(m::LogLength::reply)
             }
             request if passes::takes(&request) => {
                 let (shared, caller) = (Arc::clone(&self.shared), self.caller.clone());
@@ -220,7 +233,7 @@ impl Desk {
                 let (caller, sync) =
                     (self.caller.clone(), m::Sync { peer: summons.0.clone(), patience: None });
                 if let Err(refusal) =
-                    self.shared.call(move |node| admit(node, &caller, &sync.into())).await.ok()?
+                    self.shared.look(move |node| admit(node, &caller, &sync.into())).await.ok()?
                 {
                     return Some(Err(refusal));
                 }
@@ -229,7 +242,8 @@ impl Desk {
             _ => Vec::new(),
         };
         let (to, answer) = oneshot::channel();
-        self.shared.evaluator.do_send(FromAdmin(self.caller.clone(), request, to));
+        let (caller, provisional) = (self.caller.clone(), self.provisional);
+        self.shared.evaluator.do_send(FromAdmin(Question { caller, request, provisional, to }));
         match (answer.await.ok()?, &self.switchboard) {
             (Ok(Reply::Status(status)), Some(switchboard)) => {
                 let status = self.shared.competitor.send(CompleteStatus(status)).await.ok()?;

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::task::spawn_blocking;
 
@@ -11,12 +12,15 @@ use super::evaluator::WaysTo;
 use super::peer::FetchLog;
 use super::pieces::unpack;
 use super::shared::Shared;
+use crate::admin::messages::{Content, LOG_PIECES, LogPlace};
 use crate::model::frame::{LogAsk, PIECE_BYTES};
 use crate::model::id::PublicKey;
 use crate::model::job::JobId;
 
 /// A question is not passed on once it has come through, or been put to, this many nodes.
 const NODES_ASKED: usize = 64;
+/// For one client. A peer takes twice as many.
+const QUESTIONS_AT_ONCE: usize = 8;
 
 /// Empty at the end. `None` if there is no such file.
 pub fn read(path: &Path, offset: u64) -> io::Result<Option<Vec<u8>>> {
@@ -24,8 +28,11 @@ pub fn read(path: &Path, offset: u64) -> io::Result<Option<Vec<u8>>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened?,
     };
-    let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(offset.min(file.metadata()?.len())))?;
+    let (mut bytes, length) = (Vec::new(), file.metadata()?.len());
+    if offset == LogAsk::LENGTH {
+        return Ok(Some(length.to_be_bytes().into()));
+    }
+    file.seek(SeekFrom::Start(offset.min(length)))?;
     file.take(PIECE_BYTES as u64).read_to_end(&mut bytes)?;
     Ok(Some(bytes))
 }
@@ -53,4 +60,18 @@ pub async fn fetch(shared: &Shared, mut ask: LogAsk) -> anyhow::Result<Option<Ve
         }
     }
     Ok(spawn_blocking(move || read(&path, offset)).await??.or(own.then(Vec::new)))
+}
+
+/// Several at a time, so that a slow link's round trip is not paid for each.
+pub async fn fetch_all(shared: &Shared, places: Vec<LogPlace>) -> anyhow::Result<Vec<Option<Content>>> {
+    anyhow::ensure!(places.len() <= LOG_PIECES, "one message can ask for {LOG_PIECES} pieces of output");
+    let fetches = places.into_iter().map(|LogPlace { owner, job, offset }| {
+        fetch(shared, LogAsk { owner, job, offset: offset.min(LogAsk::LENGTH - 1), via: Vec::new() })
+    });
+    stream::iter(fetches).buffered(QUESTIONS_AT_ONCE).map_ok(|bytes| bytes.map(Content)).try_collect().await
+}
+
+pub async fn length(shared: &Shared, owner: PublicKey, job: JobId) -> anyhow::Result<u64> {
+    let bytes = fetch(shared, LogAsk { owner, job, offset: LogAsk::LENGTH, via: Vec::new() }).await?;
+    Ok(bytes.and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes))
 }

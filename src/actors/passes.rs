@@ -4,7 +4,8 @@ use super::shared::Shared;
 use crate::admin::messages::{self as m, Message, Reply, Request};
 use crate::admin::{Caller, views};
 use crate::engine::Refusal;
-use crate::home::{Pass, Purpose};
+use crate::home::{Pass, Passes, Purpose};
+use crate::model::name::Name;
 
 pub fn takes(request: &Request) -> bool {
     matches!(
@@ -30,6 +31,30 @@ fn view(pass: Pass) -> Option<views::Token> {
     })
 }
 
+fn delete(
+    passes: &Passes,
+    caller: &Caller,
+    m::DeleteToken { name, user }: &m::DeleteToken,
+) -> anyhow::Result<()> {
+    let is_of = |pass: &Pass, user: &Name| pass.user.as_ref().is_some_and(|it| it.person.name == *user);
+    let fits = |pass: &Pass| {
+        pass.token_name() == Some(name) && manages(caller, pass) && user.iter().all(|user| is_of(pass, user))
+    };
+    let is_own = |pass: &Pass| pass.user.as_ref() == caller.user().map(|user| &**user);
+    let found: Vec<Pass> = passes.tokens().into_iter().filter(fits).collect();
+    let has_own = found.iter().any(is_own);
+    if found.len() > 1 && !has_own && user.is_none() {
+        let refusal = Refusal::new(format!("several people have a token named `{name}`"));
+        return Err(refusal.hint("say whose with --user; `outstation token list` shows them").into());
+    }
+    match passes.remove(|pass| fits(pass) && (is_own(pass) || !has_own))? {
+        true => Ok(()),
+        false => {
+            Err(Refusal::unknown("token", name.as_str(), [], "`outstation token list` lists them").into())
+        }
+    }
+}
+
 /// It waits for the disk.
 pub fn answer(shared: &Shared, caller: &Caller, request: Request) -> anyhow::Result<Reply> {
     let (passes, user) = (&shared.passes, caller.user().map(|user| (**user).clone()));
@@ -45,18 +70,7 @@ pub fn answer(shared: &Shared, caller: &Caller, request: Request) -> anyhow::Res
         Request::AddToken(m::AddToken { name, read_only, valid_for }) => {
             m::AddToken::reply(passes.add(user, Purpose::Token { name, read_only, valid_for })?)
         }
-        Request::DeleteToken(m::DeleteToken { name }) => {
-            if !passes.remove(|pass| pass.token_name() == Some(&name) && manages(caller, pass))? {
-                return Err(Refusal::unknown(
-                    "token",
-                    name.as_str(),
-                    [],
-                    "`outstation token list` lists them",
-                )
-                .into());
-            }
-            m::DeleteToken::reply(())
-        }
+        Request::DeleteToken(wanted) => m::DeleteToken::reply(delete(passes, caller, &wanted)?),
         _ => m::Tokens::reply(
             passes.tokens().into_iter().filter(|it| manages(caller, it)).filter_map(view).collect(),
         ),

@@ -78,6 +78,16 @@ impl Shared {
         self.tell(call).await.context(STOPPING)
     }
 
+    /// Like `call`, for an answer that acknowledges nothing. It does not wait for the journal, which may have stalled.
+    pub async fn look<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&mut Node) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let (to, answer) = oneshot::channel();
+        self.tell(move |node| drop(to.send(look(node))));
+        answer.await.context(STOPPING)
+    }
+
     pub fn blocking_call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut Node) -> T + Send + 'static,

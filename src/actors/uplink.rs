@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::budget::{Balance, Budget};
 use super::dialer::{Dialer, Office, Reach};
 use super::evaluator::FromAdmin;
-use crate::admin::{messages, views};
+use crate::admin::{Caller, Question, messages, views};
 use crate::engine::alarm::{Alarm, AlarmKind};
 use crate::home::{self, Artifacts, Home, Metered};
 use crate::link::Route;
@@ -183,11 +183,8 @@ impl Uplink {
             self.until_reach(|reach| matches!(reach, Reach::Connected(_))).await;
             let (to, answer) = oneshot::channel();
             let sync = messages::Sync { peer: self.dialer.peer.borrow().clone(), patience: None };
-            self.dialer.office.shared.evaluator.do_send(FromAdmin(
-                crate::admin::Caller::Owner,
-                sync.into(),
-                to,
-            ));
+            let question = Question { caller: Caller::Owner, request: sync.into(), provisional: false, to };
+            self.dialer.office.shared.evaluator.do_send(FromAdmin(question));
             if let Ok(Ok(_)) = answer.await {
                 return;
             }

@@ -1,23 +1,18 @@
-//! Which commands leave an act, what it says, and the pages of `audit`.
+//! Which commands leave an act, and what it says.
 
-use super::conceal::shows_act;
 use super::messages::{self as m, Reply, Request, Work};
 use super::rights::Caller;
 use super::sites::{About, Scopes, scopes_of_run};
-use super::views::{self, Change, word};
+use super::views::{Change, word};
 use crate::engine::authority::Vacancy;
 use crate::engine::lease::Op;
-use crate::engine::people::Cursor;
-use crate::engine::{Known, Node, Refusal};
+use crate::engine::{Node, Refusal};
 use crate::model::grant::Role;
 use crate::model::limits::{ACT_TEXT_BYTES, SITES_PER_USER};
 use crate::model::name::Name;
 use crate::model::plan::Plan;
 use crate::model::scaleset::SetOrder;
 use crate::model::user::Act;
-
-/// For one page, so that a search through all of them does not hold up the engine.
-const ACTS_READ: usize = 1000;
 
 /// An act whose command has yet to be carried out.
 pub struct Draft(Act);
@@ -84,7 +79,7 @@ fn describe(request: &Request) -> Option<(String, String)> {
         }
         R::DeleteSecret(m::DeleteSecret { name, .. }) => ("secret delete", name.to_string()),
         R::AddToken(m::AddToken { name, .. }) => ("token add", name.to_string()),
-        R::DeleteToken(m::DeleteToken { name }) => ("token delete", name.to_string()),
+        R::DeleteToken(m::DeleteToken { name, .. }) => ("token delete", name.to_string()),
         R::Console(_) => ("console", String::new()),
         R::TrustClock(_) => ("trust-clock", String::new()),
         R::TrustData(_) => ("trust-data", String::new()),
@@ -100,18 +95,17 @@ fn describe(request: &Request) -> Option<(String, String)> {
         R::RemoveMember(m::RemoveMember { node }) => ("site remove", node.to_string()),
         R::OrderSet(order) => return Some(set_order(order)),
 
-        R::Ping(_) | R::Status(_) | R::Nodes(_) | R::Sync(_) | R::Users(_) | R::Audit(_) | R::Get(_) => {
-            return None;
-        }
-        R::Apply(_) | R::Plan(_) | R::Runs(_) | R::Show(_) | R::Watch(_) | R::Approvals(_) => return None,
-        R::Why(_) | R::Jobs(_) | R::ReadLog(_) | R::Upload(_) | R::Download(_) | R::Artifacts(_) => {
-            return None;
-        }
-        R::Restart(_) => return None,
-        R::CheckPush(_) | R::OpenArtifact(_) | R::Lease(_) | R::Leases(_) | R::Services(_) => return None,
-        R::Turn(_) | R::Names(_) | R::Targets(_) | R::Tokens(_) => return None,
+        R::Ping(_) | R::Turn(_) | R::Status(_) | R::Nodes(_) | R::Sync(_) | R::Restart(_) => return None,
+        R::Users(_) | R::Audit(_) | R::Tokens(_) | R::Secrets(_) | R::Provoke(_) => return None,
+        R::Apply(_) | R::Get(_) | R::Names(_) | R::Targets(_) | R::Plan(_) => return None,
+        R::Runs(_) | R::RunPage(_) | R::Show(_) | R::Watch(_) | R::Why(_) => return None,
         R::Outline(_) | R::Grid(_) | R::Assignments(_) | R::Assignment(_) => return None,
-        R::Secrets(_) | R::ListSets(_) | R::ShowSet(_) | R::InstanceJob(_) | R::Provoke(_) => return None,
+        R::Approvals(_) | R::ApprovalPage(_) | R::Questions(_) => return None,
+        R::Jobs(_) | R::ReadLogs(_) | R::LogLength(_) | R::InstanceJob(_) => return None,
+        R::Upload(_) | R::Download(_) | R::Artifacts(_) | R::CheckPush(_) | R::OpenArtifact(_) => {
+            return None;
+        }
+        R::Lease(_) | R::Leases(_) | R::Services(_) | R::ListSets(_) | R::ShowSet(_) => return None,
     };
     Some((action.to_owned(), subject))
 }
@@ -181,44 +175,4 @@ impl Draft {
         }
         node.handle_act(act);
     }
-}
-
-pub fn page(known: &Known, caller: &Caller, query: &m::Audit) -> views::AuditPage {
-    let seat = |cursor: &Cursor| known.members.seat(&cursor.author);
-    let found = known.audit.latest(ACTS_READ, |cursor| {
-        query.before.is_none_or(|before| *cursor < before)
-            && query.since.is_none_or(|since| cursor.at >= since)
-            && query.node.as_ref().is_none_or(|node| seat(cursor).is_some_and(|seat| seat.name == *node))
-    });
-    let (mut acts, mut next) = (Vec::new(), found.get(ACTS_READ - 1).map(|last| last.cursor));
-    for found in found {
-        let (Some(act), Some(seat)) = (found.read(known), seat(&found.cursor)) else { continue };
-        let Act { by, action, subject, run, sites, failure, .. } = *act;
-        let act = views::Act {
-            at: found.cursor.at.timestamp(),
-            role: by.as_ref().map(|person| person.role),
-            user: by.map(|person| person.name),
-            node: seat.name.clone(),
-            // Whatever an edge says, it commands its own site.
-            sites: seat.scope().site().map_or(sites, |site| vec![site.clone()]),
-            action,
-            subject,
-            run,
-            failure,
-        };
-        let wanted = shows_act(known, caller, &act)
-            && query.user.as_ref().is_none_or(|user| act.user.as_ref() == Some(user))
-            && query.site.as_ref().is_none_or(|site| act.sites.contains(site) || seat.site == *site)
-            && query
-                .action
-                .as_ref()
-                .is_none_or(|action| format!("{} ", act.action).starts_with(&format!("{action} ")))
-            && query.run.as_ref().is_none_or(|id| act.run.is_some_and(|run| run.to_string().starts_with(id)));
-        acts.extend(wanted.then_some(act));
-        if acts.len() >= query.limit {
-            next = Some(found.cursor);
-            break;
-        }
-    }
-    views::AuditPage { acts, next }
 }

@@ -15,7 +15,7 @@ use crate::model::name::Name;
 use crate::model::stream::Audience;
 use crate::model::user::User;
 
-struct Veil<'a> {
+pub(super) struct Veil<'a> {
     node: &'a Node,
     user: &'a User,
     /// The sites at which a hub stands.
@@ -23,17 +23,15 @@ struct Veil<'a> {
 }
 
 pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
-    let Some(user) = caller.confined(node.known()) else { return answer };
+    let Some(veil) = Veil::new(node, caller) else { return answer };
     let mut reply = answer.map_err(Refusal::discreet)?;
-    let hubs = node.known().members.iter().map(|it| &it.grant.seat).filter(|seat| seat.is_hub());
-    let veil = Veil { node, user, with_hubs: hubs.map(|seat| &seat.site).collect() };
     match &mut reply {
         Reply::Status(status) => veil.status(status),
         Reply::Nodes(nodes) => nodes.retain(|it| veil.shows_node(&it.name)),
         Reply::Sync(synced) => synced.peers.retain(|peer| veil.shows_node(peer)),
         Reply::Users(users) => users.retain_mut(|it| veil.user(it)),
         Reply::Get(definitions) => definitions.retain_mut(|it| veil.definition(it)),
-        Reply::Names(found) => found.names.retain(|name| sees(node, user, found.kind, name)),
+        Reply::Names(found) => found.names.retain(|name| sees(node, veil.user, found.kind, name)),
         Reply::Artifacts(artifacts) => {
             artifacts.retain(|it| it.site.iter().all(|site| veil.shows_site(site)))
         }
@@ -59,20 +57,45 @@ pub fn conceal(node: &Node, caller: &Caller, answer: Answer) -> Answer {
             veil.shows_run(why.run)
         }),
         Reply::Jobs(jobs) => jobs.jobs.retain(|job| veil.shows_node(&job.node)),
-        Reply::Approvals(approvals) => approvals.retain(|it| veil.shows_node(&it.node)),
-        // The others are about one thing, which `admit` has found to be the caller's, or are a page of `audit`.
-        _ => {}
+        // Where a page ends would tell of what was taken out of it, so these are made for the caller.
+        Reply::Audit(_) | Reply::Targets(_) | Reply::RunPage(_) | Reply::Grid(_) => {}
+        Reply::Approvals(_) | Reply::ApprovalPage(_) | Reply::Questions(_) => {}
+        // These are about what `admit` has found to be the caller's. There is no arm for the rest, so a new reply
+        // does not compile until it has been thought of here.
+        Reply::Ping(_)
+        | Reply::Turn(_)
+        | Reply::Start(_)
+        | Reply::Plan(_)
+        | Reply::Steer(_)
+        | Reply::Switch(_) => {}
+        Reply::Console(_) | Reply::AddToken(_) | Reply::Tokens(_) | Reply::DeleteToken(_) => {}
+        Reply::ReadLogs(_) | Reply::LogLength(_) | Reply::OpenArtifact(_) | Reply::Download(_) => {}
+        Reply::ShowSet(_) | Reply::OrderSet(_) | Reply::InstanceJob(_) => {}
+        Reply::SetSecret(_) | Reply::DeleteSecret(_) => {}
+        // And `admit` lets no such caller ask for these.
+        Reply::Invite(_) | Reply::Admit(_) | Reply::Revoke(_) | Reply::AddUser(_) => {}
+        Reply::Apply(_) | Reply::Delete(_) | Reply::TrustClock(_) | Reply::TrustData(_) => {}
+        Reply::Upload(_) | Reply::CheckPush(_) | Reply::PushArtifact(_) => {}
+        Reply::ExportBundle(_) | Reply::ImportBundle(_) | Reply::Lease(_) | Reply::Leases(_) => {}
+        Reply::MoveService(_) | Reply::RecoverSite(_) | Reply::RemoveMember(_) => {}
+        Reply::Part(_) | Reply::Restart(_) | Reply::Provoke(_) => {}
     }
     Ok(reply)
 }
 
-/// Asked as a page of `audit` is made, since where a page ends would tell of the acts that were taken out of it.
 pub(super) fn shows_act(known: &Known, caller: &Caller, act: &views::Act) -> bool {
     let is_within = |user: &User| !act.sites.is_empty() && act.sites.iter().all(|it| user.sites.contains(it));
     caller.confined(known).is_none_or(is_within)
 }
 
-impl Veil<'_> {
+impl<'a> Veil<'a> {
+    /// `None` for a caller who may see all that the node knows.
+    pub(super) fn new(node: &'a Node, caller: &'a Caller) -> Option<Self> {
+        let user = caller.confined(node.known())?;
+        let hubs = node.known().members.iter().map(|it| &it.grant.seat).filter(|seat| seat.is_hub());
+        Some(Self { node, user, with_hubs: hubs.map(|seat| &seat.site).collect() })
+    }
+
     fn shows_site(&self, site: &Name) -> bool {
         self.user.sites.contains(site)
     }
@@ -82,7 +105,7 @@ impl Veil<'_> {
     }
 
     /// It reads the plan only where the run's home does not tell.
-    fn shows_run(&self, run: RunId) -> bool {
+    pub(super) fn shows_run(&self, run: RunId) -> bool {
         match self.node.run_summary(run).map(|summary| summary.home) {
             Some(Audience::Orders(site)) if !self.shows_site(&site) => false,
             Some(Audience::Orders(site)) if !self.with_hubs.contains(&site) => true,
@@ -148,7 +171,7 @@ impl Veil<'_> {
 
     fn run(&self, run: &mut views::RunHead, assignments: &mut Vec<views::Assignment>) {
         if self.part(run.summary.id, &mut run.reason, assignments) {
-            (run.partial, run.waves, run.requests) = (true, Vec::new(), Vec::new());
+            (run.partial, run.shared, run.waves, run.requests) = (true, true, Vec::new(), Vec::new());
         }
     }
 }

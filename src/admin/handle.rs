@@ -9,11 +9,18 @@ use super::Caller;
 use super::messages::{Answer, Message, Request};
 use crate::engine::Refusal;
 
-pub type Question = (Caller, Request, oneshot::Sender<Answer>);
+pub struct Question {
+    pub caller: Caller,
+    pub request: Request,
+    /// While the journal cannot be written, a view of what may not be durable will do.
+    pub provisional: bool,
+    pub to: oneshot::Sender<Answer>,
+}
 
 #[derive(Clone)]
 pub struct Handle {
     caller: Caller,
+    provisional: bool,
     questions: mpsc::Sender<Question>,
     changes: watch::Receiver<()>,
 }
@@ -21,13 +28,18 @@ pub struct Handle {
 impl Handle {
     /// For the owner of the node's folder.
     pub fn new(questions: mpsc::Sender<Question>, changes: watch::Receiver<()>) -> Self {
-        Self { caller: Caller::Owner, questions, changes }
+        Self { caller: Caller::Owner, provisional: false, questions, changes }
     }
 
     pub fn for_caller(&self, caller: Caller) -> Self {
         let mut other = Self { caller, ..self.clone() };
         other.catch_up();
         other
+    }
+
+    /// For a person who only looks. A program might act on a state that a power cut then takes back.
+    pub fn provisional(self, provisional: bool) -> Self {
+        Self { provisional, ..self }
     }
 
     /// Before a look, so that `changed` waits for what comes after it.
@@ -41,7 +53,8 @@ impl Handle {
 
     pub async fn ask<M: Message>(&self, message: M) -> Answer<M::Reply> {
         let (to, answer) = oneshot::channel();
-        let _ = self.questions.send((self.caller.clone(), message.into(), to)).await;
+        let (caller, provisional) = (self.caller.clone(), self.provisional);
+        let _ = self.questions.send(Question { caller, request: message.into(), provisional, to }).await;
         let reply = answer.await.ok().transpose()?.and_then(M::take);
         reply.ok_or_else(|| Refusal::new("the agent is stopping"))
     }

@@ -48,6 +48,11 @@ pub fn missing(text: &str, wanted: Wanted) -> Refusal {
         .missing()
 }
 
+/// For `why`, which takes either.
+pub fn missing_subject<'a>(text: &str, targets: impl IntoIterator<Item = &'a str>) -> Refusal {
+    Refusal::unknown("target or run", text, targets, "`outstation runs` lists the runs")
+}
+
 /// A run, and maybe one of its assignments.
 pub type Found = (RunId, Option<Ordinal>);
 

@@ -38,6 +38,9 @@ pub const ADMIN_MESSAGE_BYTES: usize = 256 * 1024 * 1024;
 /// Of a large file, in one message.
 pub const CARGO_BYTES: usize = 1024 * 1024;
 
+/// Of jobs' output, in one message.
+pub const LOG_PIECES: usize = 16;
+
 pub type Answer<T = Reply> = Result<T, Refusal>;
 
 pub trait Message: Into<Request> {
@@ -105,9 +108,6 @@ pub enum Control {
 }
 
 impl Control {
-    pub const ALL: [Self; 7] =
-        [Self::Cancel, Self::Pause, Self::Resume, Self::Retry, Self::Advance, Self::Approve, Self::Reject];
-
     /// Its command.
     pub fn word(self) -> &'static str {
         match self {
@@ -119,6 +119,48 @@ impl Control {
             Self::Approve => "approve",
             Self::Reject => "reject",
         }
+    }
+}
+
+impl std::str::FromStr for Control {
+    type Err = &'static str;
+
+    fn from_str(word: &str) -> Result<Self, Self::Err> {
+        let all = [
+            Self::Cancel,
+            Self::Pause,
+            Self::Resume,
+            Self::Retry,
+            Self::Advance,
+            Self::Approve,
+            Self::Reject,
+        ];
+        all.into_iter().find(|control| control.word() == word).ok_or("expected a word like `cancel`")
+    }
+}
+
+/// Which runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RunFilter {
+    pub target: Option<Name>,
+    pub workflow: Option<Name>,
+    /// A part of the workflow's name.
+    pub search: Option<String>,
+    /// Empty: any.
+    pub states: Vec<views::RunState>,
+}
+
+/// A place in a job's output.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LogPlace {
+    pub owner: PublicKey,
+    pub job: JobId,
+    pub offset: u64,
+}
+
+impl From<&views::Job> for LogPlace {
+    fn from(job: &views::Job) -> Self {
+        Self { owner: job.owner, job: job.id, offset: 0 }
     }
 }
 
@@ -179,7 +221,8 @@ messages! {
     /// Answered with its secret.
     AddToken { name: Name, read_only: bool, valid_for: Option<Period> } -> String;
     Tokens {} -> Vec<views::Token>;
-    DeleteToken { name: Name } -> ();
+    /// Without a user: the caller's own, or else the only one of that name.
+    DeleteToken { name: Name, user: Option<Name> } -> ();
 
     Apply { documents: Vec<Document>, files: Vec<Content>, dry_run: bool } -> Result<Vec<Applied>, Vec<Fault>>;
     Get { kind: Kind, name: Option<Name> } -> Vec<views::Definition>;
@@ -194,6 +237,8 @@ messages! {
     Start { work: Work, targets: Vec<Name>, group: Option<Name>, params: Values } -> RunId;
     Plan { start: Start } -> views::Plan;
     Runs { target: Option<Name> } -> Vec<views::RunSummary>;
+    /// The latest first.
+    RunPage { filter: RunFilter, window: Window } -> Page<views::RunSummary>;
     /// Ids may be any unique prefix, here and below.
     Show { run: String } -> views::Run;
     /// These four show a run in parts, and keep it in memory for a while.
@@ -205,10 +250,16 @@ messages! {
     Watch { run: String, since: Option<u64> } -> views::Progress;
     Steer { id: String, control: Control } -> views::Steered;
     Approvals {} -> Vec<views::Approval>;
+    /// In the order in which they were asked. `search` is a part of the target's name.
+    ApprovalPage { search: Option<String>, window: Window } -> Page<views::Approval>;
+    Questions {} -> views::Questions;
     Why { subject: String } -> Vec<views::Why>;
     Jobs { id: String } -> views::Jobs;
-    /// Some bytes from `offset` on, and none at the end. `None` if the owner cannot be asked.
-    ReadLog { owner: PublicKey, job: JobId, offset: u64 } -> Option<Content>;
+    /// The bytes from each of up to `LOG_PIECES` places on, fewer than `PIECE_BYTES` only at the end. `None` if the
+    /// owner cannot be asked.
+    ReadLogs { places: Vec<LogPlace> } -> Vec<Option<Content>>;
+    /// In bytes, and 0 if the owner does not tell.
+    LogLength { owner: PublicKey, job: JobId } -> u64;
 
     /// Adds to the file that this connection's next `PushArtifact` or `ImportBundle` takes.
     Upload { bytes: Content } -> ();
@@ -240,7 +291,7 @@ messages! {
     ListSets {} -> Vec<SetView>;
     ShowSet { set: Name } -> SetView;
     OrderSet { set: Name, order: SetOrder } -> views::Ordered;
-    /// What `ReadLog` needs for a process instance.
+    /// What `ReadLogs` needs for a process instance.
     InstanceJob { set: Name, id: InstanceId } -> (PublicKey, JobId);
 
     /// Works only on an agent that was started for tests.

@@ -2,10 +2,9 @@
 
 use bytes::Bytes;
 
-use super::describe::{Contacts, RunSight, Sight};
-use super::lookup::{Wanted, find};
+use super::describe::{self, Contacts, RunSight, Sight};
+use super::lookup::{Wanted, find, missing_subject};
 use super::messages::{self as m, Answer, Content, Control, Message, Reply, Request};
-use super::paging::Window;
 use super::rights::Caller;
 use super::views;
 use crate::engine::tasking::{RunRequest, Work};
@@ -112,6 +111,17 @@ fn browse<T>(
     Sight::new(node, contacts).with_run(run, |run| view(run, ordinal))
 }
 
+fn why(node: &mut Node, contacts: &Contacts, subject: &str) -> Answer<Vec<views::Why>> {
+    if let Some(target) = node.known().inventory().named(subject) {
+        return Ok(Sight::new(node, contacts).why_target(&target.name));
+    }
+    match find(node, subject, Wanted::Run) {
+        Ok((run, _)) => Ok(vec![Sight::new(node, contacts).with_run(run, |run| run.why(|_| true))?]),
+        Err(refusal) if subject.chars().all(|c| c.is_ascii_hexdigit() || c == '-') => Err(refusal),
+        Err(_) => Err(missing_subject(subject, node.known().inventory().names())),
+    }
+}
+
 /// Of a run or an assignment.
 pub fn jobs_of(node: &mut Node, id: &str) -> Answer<views::Jobs> {
     let (run, ordinal) = find(node, id, Wanted::Either)?;
@@ -126,7 +136,7 @@ pub fn respond(node: &mut Node, contacts: &Contacts, caller: &Caller, request: R
 fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Request) -> Answer<Response> {
     let reply = match request {
         Request::Users(_) => m::Users::reply(Sight::new(node, contacts).users()),
-        Request::Audit(query) => m::Audit::reply(super::audit::page(node.known(), caller, &query)),
+        Request::Audit(query) => m::Audit::reply(describe::audit(node.known(), caller, &query)),
         Request::Status(_) => m::Status::reply(Sight::new(node, contacts).status()),
         Request::Nodes(_) => m::Nodes::reply(Sight::new(node, contacts).nodes()),
         Request::Admit(m::Admit { application }) => {
@@ -162,11 +172,14 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         }
         Request::Start(start) => m::Start::reply(node.handle_run(run_request(start)?)?),
         Request::Plan(m::Plan { start }) => {
-            m::Plan::reply(super::describe::plan(&node.plan_run(run_request(start)?)?))
+            m::Plan::reply(describe::plan(&node.plan_run(run_request(start)?)?))
         }
-        Request::Runs(m::Runs { target }) => {
-            m::Runs::reply(Sight::new(node, contacts).runs(target.as_ref())?)
+        Request::Runs(m::Runs { target }) => m::Runs::reply(Sight::new(node, contacts).runs(target)?),
+        Request::RunPage(wanted) => m::RunPage::reply(Sight::new(node, contacts).run_page(caller, &wanted)?),
+        Request::ApprovalPage(m::ApprovalPage { search, window }) => {
+            m::ApprovalPage::reply(Sight::new(node, contacts).approval_page(search.as_deref(), window))
         }
+        Request::Questions(_) => m::Questions::reply(Sight::new(node, contacts).questions()),
         Request::Approvals(_) => m::Approvals::reply(Sight::new(node, contacts).approvals()),
         Request::Show(m::Show { run }) => {
             // An assignment's id shows its run.
@@ -187,14 +200,11 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         }
         Request::Assignments(m::Assignments { id, filter, window }) => {
             m::Assignments::reply(browse(node, contacts, &id, Wanted::Run, |run, _| {
-                run.page(None, &filter, window)
+                run.page(&filter, window)
             })?)
         }
         Request::Assignment(m::Assignment { id }) => {
-            let (filter, window) = (m::Filter::default(), Window { offset: 0, limit: 1 });
-            m::Assignment::reply(browse(node, contacts, &id, Wanted::Assignment, |run, only| {
-                run.page(only, &filter, window)
-            })?)
+            m::Assignment::reply(browse(node, contacts, &id, Wanted::Assignment, |run, only| run.one(only?))?)
         }
         Request::Jobs(m::Jobs { id }) => m::Jobs::reply(jobs_of(node, &id)?),
         Request::Artifacts(_) => m::Artifacts::reply(Sight::new(node, contacts).artifacts()),
@@ -208,18 +218,7 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         Request::DeleteSecret(m::DeleteSecret { name, sites }) => {
             m::DeleteSecret::reply(node.handle_delete_secret(&name, &sites)?)
         }
-        Request::Why(m::Why { subject }) => m::Why::reply(match node.known().inventory().named(&subject) {
-            Some(target) => Sight::new(node, contacts).why_target(&target.name),
-            None => {
-                let names = node.known().inventory().names();
-                let hint =
-                    Refusal::unknown("target or run", &subject, names, "`outstation runs` lists the runs");
-                let (run, _) = find(node, &subject, Wanted::Run).map_err(|refusal| {
-                    if subject.chars().all(|c| c.is_ascii_hexdigit() || c == '-') { refusal } else { hint }
-                })?;
-                vec![Sight::new(node, contacts).with_run(run, |run| run.why(|_| true))?]
-            }
-        }),
+        Request::Why(m::Why { subject }) => m::Why::reply(why(node, contacts, &subject)?),
         Request::Watch(m::Watch { run, since }) => {
             let (run, _) = find(node, &run, Wanted::Run)?;
             return Ok(Response::Later(Awaited::Progress {
@@ -238,7 +237,8 @@ fn carry_out(node: &mut Node, contacts: &Contacts, caller: &Caller, request: Req
         | Request::Invite(_)
         | Request::AddUser(_)
         | Request::Sync(_)
-        | Request::ReadLog(_)
+        | Request::ReadLogs(_)
+        | Request::LogLength(_)
         | Request::Upload(_)
         | Request::Download(_)
         | Request::PushArtifact(_)

@@ -51,7 +51,9 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::Status(_) | R::Nodes(_) | R::Users(_) | R::Audit(_) | R::Approvals(_) | R::Artifacts(_) => {
             (viewer, About::Nothing)
         }
-        R::Secrets(_) | R::Turn(_) | R::Names(_) => (viewer, About::Nothing),
+        R::Secrets(_) | R::Turn(_) | R::Names(_) | R::ApprovalPage(_) | R::Questions(_) => {
+            (viewer, About::Nothing)
+        }
         // These act as whoever asks.
         R::Console(_) | R::AddToken(_) | R::Tokens(_) | R::DeleteToken(_) => (viewer, About::Nothing),
         R::Targets(m::Targets { among, .. }) => match among {
@@ -66,7 +68,7 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::ListSets(_) | R::Services(m::Services { name: None }) | R::Get(m::Get { name: None, .. }) => {
             (viewer, About::Nothing)
         }
-        R::Runs(m::Runs { target }) => {
+        R::Runs(m::Runs { target }) | R::RunPage(m::RunPage { filter: m::RunFilter { target, .. }, .. }) => {
             (viewer, target.as_ref().map_or(About::Nothing, |target| About::Seeing(Kind::Target, target)))
         }
         R::Get(m::Get { kind, name: Some(name) }) => (viewer, About::Seeing(*kind, name)),
@@ -78,7 +80,10 @@ fn rule(request: &Request) -> (Needs, About<'_>) {
         R::Show(m::Show { run }) => (viewer, About::SeeingRun(run, Wanted::RunFirst)),
         R::Jobs(m::Jobs { id }) => (viewer, About::SeeingRun(id, Wanted::Either)),
         R::Why(m::Why { subject }) => (viewer, About::TargetOrRun(subject)),
-        R::ReadLog(m::ReadLog { owner, .. }) => (viewer, About::OutputOf(owner)),
+        R::ReadLogs(m::ReadLogs { places }) => {
+            (viewer, About::OutputOf(places.iter().map(|it| it.owner).collect()))
+        }
+        R::LogLength(m::LogLength { owner, .. }) => (viewer, About::OutputOf([*owner].into())),
         R::Leases(_) => (viewer, About::ThisNode),
 
         R::Steer(steer) => match steer.control {

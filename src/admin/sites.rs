@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::lookup::{Found, Wanted, find, missing};
+use super::lookup::{Found, Wanted, find, missing, missing_subject};
 use super::messages::{self as m, Answer, Work};
 use crate::engine::{Known, Node, Refusal};
 use crate::model::artifact::Label;
@@ -28,7 +28,7 @@ pub enum About<'a> {
     /// As the answer will look it up, or a few digits could mean one run here and another there.
     SeeingRun(&'a str, Wanted),
     TargetOrRun(&'a str),
-    OutputOf(&'a PublicKey),
+    OutputOf(BTreeSet<PublicKey>),
     Peer(&'a Name),
     Starting(&'a m::Start),
     Steering(&'a m::Steer),
@@ -171,12 +171,13 @@ impl About<'_> {
                     Some(target) => sees(node, user, Kind::Target, &target.name),
                     None => find_seen(node, user, subject, Wanted::Run).is_ok(),
                 };
-                let otherwise = "`outstation runs` lists the runs";
-                if seen { Ok(()) } else { Err(Refusal::unknown("target or run", subject, [], otherwise)) }
+                if seen { Ok(()) } else { Err(missing_subject(subject, [])) }
             }
-            Self::OutputOf(owner) => all_within(
-                [node.known().members.seat(owner).map_or(Scope::Fleet, |seat| seat.scope())].into(),
-            ),
+            Self::OutputOf(ref owners) => {
+                let scope =
+                    |owner| node.known().members.seat(owner).map_or(Scope::Fleet, |seat| seat.scope());
+                all_within(owners.iter().map(scope).collect())
+            }
             Self::Peer(peer) => all_within([scope_of(node.known(), peer)].into()),
             // `Node::act_for` keeps the run's owners to the user's sites.
             Self::Starting(m::Start { work, targets, group, .. }) => {

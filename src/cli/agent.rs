@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use clap::{Args, Subcommand};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::failure::{Failure, Outcome};
 use super::logging::Logging;
 use super::session::{PING_TIME, Session};
+use super::signals::{STOP_SIGNALS, on_signals};
 use crate::actors::{self, Ending, Mode};
 use crate::admin::client::{AskError, Client};
 use crate::admin::messages::Ping;
@@ -45,24 +45,6 @@ pub struct Agent {
     #[command(flatten)]
     logging: Logging,
 }
-
-/// Calls `action` on another thread at each of these signals, which then no longer end the process.
-pub fn on_signals(kinds: &[SignalKind], action: impl Fn() + Send + 'static) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
-    let mut signals =
-        runtime.block_on(async { kinds.iter().map(|kind| signal(*kind)).collect::<Result<Vec<_>, _>>() })?;
-    std::thread::Builder::new().name("signals".to_owned()).spawn(move || {
-        loop {
-            runtime.block_on(futures_util::future::select_all(
-                signals.iter_mut().map(|signal| Box::pin(signal.recv())),
-            ));
-            action();
-        }
-    })?;
-    Ok(())
-}
-
-pub const STOP_SIGNALS: [SignalKind; 2] = [SignalKind::interrupt(), SignalKind::terminate()];
 
 pub fn process(locked: &Locked) -> String {
     locked.holder.map_or_else(

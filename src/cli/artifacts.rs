@@ -8,7 +8,8 @@ use clap::Subcommand;
 use serde_json::json;
 
 use super::bars;
-use super::cargo::{Destination, upload};
+use super::cargo::{download, upload};
+use super::destination::Destination;
 use super::failure::{Failure, Outcome};
 use super::output::{or_dash, say, table};
 use super::session::{Deadline, Session};
@@ -106,7 +107,7 @@ fn get(session: &mut Session, label: &Label, file: &Path, deadline: Deadline) ->
         std::thread::sleep(GLANCE);
     };
     drop(bar);
-    destination.download(session, bytes)?;
+    download(session, destination, bytes)?;
     session.report(&json!({"artifact": label, "file": file.to_string_lossy(), "bytes": bytes}), |_| {
         say(format!("artifact {label} written to {} ({})", file.display(), ByteSize(bytes)));
     });

@@ -6,7 +6,8 @@ use bytesize::ByteSize;
 use clap::Subcommand;
 
 use super::bars;
-use super::cargo::{Destination, upload};
+use super::cargo::{download, upload};
+use super::destination::Destination;
 use super::failure::Outcome;
 use super::output::{aside, count, list, say};
 use super::session::Session;
@@ -63,7 +64,7 @@ impl Bundle {
                 let destination = Destination::new(&file)?;
                 let export = messages::ExportBundle { recipient, artifacts: artifact, logs, all };
                 let bundle = bars::during("Packing", || session.ask(export))?;
-                destination.download(session, bundle.bytes)?;
+                download(session, destination, bundle.bytes)?;
                 session.report(&bundle, |it| {
                     say(format!(
                         "Wrote {} ({}) for {}: {}.",

@@ -40,6 +40,9 @@ pub enum Token {
     Delete {
         /// As `token list` shows it
         name: Name,
+        /// Whose it is [default: yours, or else the only one of that name]
+        #[arg(long, value_name = "NAME")]
+        user: Option<Name>,
     },
 }
 
@@ -68,8 +71,8 @@ impl Token {
                     table(["NAME", "AS", "MAY", "MADE", "EXPIRES"], tokens.iter().map(row))
                 });
             }
-            Self::Delete { name } => {
-                session.ask(messages::DeleteToken { name: name.clone() })?;
+            Self::Delete { name, user } => {
+                session.ask(messages::DeleteToken { name: name.clone(), user })?;
                 session.report(&json!({"deleted": name}), |_| say(format!("The token {name} is deleted.")));
             }
         }

@@ -7,7 +7,7 @@ use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
 use super::failure::{Failure, Outcome};
-use super::output::{count, list, one_line, plain, say, table, word};
+use super::output::{count, list, one_line, say, table, word};
 use super::session::Session;
 use crate::admin::messages::{self, Content};
 use crate::admin::views::{self, Applied, Change};
@@ -168,7 +168,8 @@ impl Get {
         if let Some(one) = self.name.and(found.first()) {
             session.report(one, |one| {
                 if let Value::Object(fields) = json!(one) {
-                    say(plain(manifest::print(one.kind, fields).trim_end()));
+                    let text = manifest::print(one.kind, fields);
+                    say(text.strip_suffix('\n').unwrap_or(&text));
                 }
             });
             return Ok(());

@@ -10,6 +10,7 @@ use anyhow::Context;
 use clap::Args;
 use serde_json::json;
 
+use super::destination::Destination;
 use super::failure::{Failure, Outcome};
 use super::output::{list, say};
 use super::session::{Deadline, Session};
@@ -33,8 +34,8 @@ pub fn read_word<T: FromStr<Err = NotWhole>>(path: &Path) -> Outcome<T> {
     encoding_rs::UTF_8.decode(&bytes).0.parse().map_err(|error| bad(&error))
 }
 
-pub fn write_word(path: &Path, word: &impl Display) -> anyhow::Result<()> {
-    std::fs::write(path, format!("{word}\n")).with_context(|| format!("cannot write {}", path.display()))
+pub fn write_word(destination: Destination, word: &impl Display) -> anyhow::Result<()> {
+    destination.fill(format!("{word}\n").as_bytes())
 }
 
 #[derive(Args)]
@@ -124,9 +125,9 @@ pub struct Join {
 }
 
 fn apply(session: &Session, token: &Token, path: &Path) -> Outcome {
-    let _lock = claim(session)?;
+    let (destination, _lock) = (Destination::new(path)?, claim(session)?);
     let keys = session.home.keys_for_joining()?;
-    write_word(path, &Application::new(token, PublicKey::of(&keys.signing()?), keys.seal_key()?))?;
+    write_word(destination, &Application::new(token, PublicKey::of(&keys.signing()?), keys.seal_key()?))?;
     session.report(&json!({"request": path.to_string_lossy()}), |_| {
         say(format!("Carry {} to the hub, and run `outstation admit FILE GRANT` there.", path.display()));
     });

@@ -1,6 +1,7 @@
 //! How a command fails: what it prints, and its exit status.
 
 use std::io::Write;
+use std::path::Path;
 use std::process::ExitCode;
 
 use console::style;
@@ -25,6 +26,11 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn bad_file(verb: &str, path: &Path, error: &std::io::Error) -> Self {
+        let refusal = Refusal::new(format!("cannot {verb} {}: {error}", path.display()));
+        Self::Usage(refusal.hint("check the path and its permissions"))
+    }
+
     pub fn report(self) -> ExitCode {
         // Indented, so that no line of a message can pass for a hint.
         let plain = |text: &str| plain(text).replace('\n', "\n  ");

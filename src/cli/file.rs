@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Context;
 
-use super::agent::{STOP_SIGNALS, on_signals};
 use super::failure::{Failure, Outcome};
 use super::file_folder::{FileFolder, mark_finished, start_agent};
 use super::output::{aside, list, say};
@@ -16,6 +15,7 @@ use super::progress::{Follow, follow};
 use super::run::{Run, plan};
 use super::secrets::check_lent;
 use super::session::{Session, state_folder};
+use super::signals::{STOP_SIGNALS, on_signals};
 use crate::actors::{Ending, Mode};
 use crate::admin::messages::{self, Start, Work};
 use crate::engine::Refusal;

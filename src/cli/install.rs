@@ -1,8 +1,8 @@
 //! `agent install`: the package's systemd unit, for a machine without the package.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -10,6 +10,7 @@ use anyhow::{Context, ensure};
 use clap::Args;
 use serde_json::json;
 
+use super::destination::Destination;
 use super::failure::{Failure, Outcome};
 use super::output::say;
 use super::session::Session;
@@ -68,19 +69,10 @@ fn unit(program: &Path, data: &Path, owner: u32) -> Outcome<String> {
     Ok(UNIT.lines().skip(1).map(|text| line(text) + "\n").collect())
 }
 
-/// Whole or not at all, so that it may replace a program that is running.
-fn put(path: &Path, mut content: impl Read, mode: u32) -> anyhow::Result<()> {
-    let mut write = || {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-        io::copy(&mut content, &mut draft)?;
-        draft.as_file().set_permissions(Permissions::from_mode(mode))?;
-        draft.as_file().sync_all()?;
-        draft.persist(path)?;
-        File::open(folder)?.sync_all()
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+fn put(path: &Path, content: impl Read, mode: u32) -> anyhow::Result<()> {
+    let opened =
+        fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| Destination::replacing(path, mode));
+    opened.with_context(|| format!("cannot write {}", path.display()))?.fill(content)
 }
 
 /// What `systemctl enable` does, which cannot be run for a disk image.

@@ -7,6 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde_json::json;
 
+use super::destination::Destination;
 use super::enrol::{read_word, write_word};
 use super::failure::{Failure, Outcome};
 use super::output::{aside, say};
@@ -96,8 +97,9 @@ pub struct Admit {
 
 impl Admit {
     pub fn execute(self, session: &mut Session) -> Outcome {
-        let admission = session.ask(messages::Admit { application: read_word(&self.request)? })?;
-        write_word(&self.grant, &admission)?;
+        let (application, destination) = (read_word(&self.request)?, Destination::new(&self.grant)?);
+        let admission = session.ask(messages::Admit { application })?;
+        write_word(destination, &admission)?;
         let Seat { name, site, role, .. } = admission.0.claims().context("the grant is damaged")?.seat;
         session.report(&json!({"node": name, "site": site, "role": role}), |_| {
             say(format!("{name} is admitted, as the {role} at site {site}."));

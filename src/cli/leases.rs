@@ -9,10 +9,10 @@ use clap::Subcommand;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::agent::{STOP_SIGNALS, on_signals};
 use super::failure::{Failure, Outcome};
 use super::output::{or_dash, say, table, word};
 use super::session::{Deadline, Session};
+use super::signals::{STOP_SIGNALS, on_signals};
 use crate::admin::messages;
 use crate::engine::Refusal;
 use crate::engine::lease::{Bid, Denial, LeaseView, Op, Renewal};

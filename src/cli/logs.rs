@@ -10,15 +10,18 @@ use serde_json::json;
 use super::failure::{Failure, Outcome};
 use super::output::{self, list, plain};
 use super::session::{Deadline, Session};
-use crate::admin::messages::{self, Content};
+use crate::admin::messages::{self, Content, LOG_PIECES, LogPlace};
 use crate::admin::views::{Job, Jobs};
 use crate::engine::Refusal;
-use crate::model::id::{AssignmentId, PublicKey};
+use crate::model::frame::PIECE_BYTES;
+use crate::model::id::AssignmentId;
 use crate::model::job::JobId;
 use crate::runner::protocol::REWRITTEN_BYTES;
 
 /// Output is not in the journal, so no event announces it.
 const FOLLOW_PAUSE: Duration = Duration::from_millis(100);
+/// Of one long output, in one message.
+const PIECES_AHEAD: usize = 8;
 
 #[derive(Args)]
 pub struct Logs {
@@ -30,29 +33,51 @@ pub struct Logs {
     follow: bool,
 }
 
-/// All from `offset` on. `None` if the job's node cannot be asked.
-pub fn read(
-    session: &mut Session,
-    (owner, job): (PublicKey, JobId),
-    offset: usize,
-) -> Outcome<Option<Vec<u8>>> {
-    let mut bytes = Vec::new();
+fn pieces(session: &mut Session, places: impl Iterator<Item = LogPlace>) -> Outcome<Vec<Option<Content>>> {
+    session.wait(&messages::ReadLogs { places: places.collect() }, Deadline::default(), "")
+}
+
+/// All from the place on, of which the first piece may be in hand. `None` if the job's node cannot be asked.
+pub fn read(session: &mut Session, place: LogPlace, first: Option<Content>) -> Outcome<Option<Vec<u8>>> {
+    let (mut bytes, mut latest, mut was_alone) = (Vec::new(), vec![first], false);
     loop {
-        let read = messages::ReadLog { owner, job, offset: (offset + bytes.len()) as u64 };
-        match session.wait(&read, Deadline::default(), "")? {
-            None => return Ok(None),
-            Some(Content(piece)) if piece.is_empty() => return Ok(Some(bytes)),
-            Some(Content(piece)) => bytes.extend(piece),
+        let mut count = PIECES_AHEAD;
+        for piece in latest {
+            match piece {
+                Some(Content(piece)) if piece.len() < PIECE_BYTES => {
+                    return Ok(Some([bytes, piece].concat()));
+                }
+                Some(Content(piece)) => bytes.extend(piece),
+                None if was_alone => return Ok(None),
+                // A node that is asked for many at once may be too busy for some.
+                None => {
+                    count = 1;
+                    break;
+                }
+            }
         }
+        let ahead =
+            |nth| LogPlace { offset: place.offset + (bytes.len() + nth * PIECE_BYTES) as u64, ..place };
+        (latest, was_alone) = (pieces(session, (0..count).map(ahead))?, count == 1);
     }
 }
 
-/// Of the assignment's last job.
-pub fn whole_output(session: &mut Session, assignment: AssignmentId) -> Outcome<Option<String>> {
-    let Some(job) = session.ask(messages::Jobs { id: assignment.to_string() })?.jobs.pop() else {
-        return Ok(None);
-    };
-    Ok(read(session, (job.owner, job.id), 0)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+/// That of each assignment's last job, where it can be had.
+pub fn whole_outputs(
+    session: &mut Session,
+    assignments: &[AssignmentId],
+) -> Outcome<HashMap<AssignmentId, String>> {
+    let (mut jobs, mut outputs) = (Vec::new(), HashMap::new());
+    for assignment in assignments {
+        jobs.extend(session.ask(messages::Jobs { id: assignment.to_string() })?.jobs.pop());
+    }
+    for jobs in jobs.chunks(LOG_PIECES) {
+        for (job, first) in jobs.iter().zip(pieces(session, jobs.iter().map(LogPlace::from))?) {
+            let bytes = read(session, job.into(), first)?;
+            outputs.extend(bytes.map(|bytes| (job.assignment, String::from_utf8_lossy(&bytes).into_owned())));
+        }
+    }
+    Ok(outputs)
 }
 
 /// How far a job's output has been printed.
@@ -65,10 +90,23 @@ struct Printed {
 }
 
 impl Printed {
+    fn bytes_to_check(&self, job: &Job) -> usize {
+        if job.running { 0 } else { self.end.len() }
+    }
+
+    fn place(&self, job: &Job) -> LogPlace {
+        LogPlace { offset: (self.bytes - self.bytes_to_check(job)) as u64, ..job.into() }
+    }
+
     /// What has not been printed yet.
-    fn fetch(&mut self, session: &mut Session, job: &Job) -> Outcome<Option<Vec<u8>>> {
-        let again = if job.running { 0 } else { self.end.len() };
-        let Some(mut new) = read(session, (job.owner, job.id), self.bytes - again)? else { return Ok(None) };
+    fn fetch(
+        &mut self,
+        session: &mut Session,
+        job: &Job,
+        first: Option<Content>,
+    ) -> Outcome<Option<Vec<u8>>> {
+        let again = self.bytes_to_check(job);
+        let Some(mut new) = read(session, self.place(job), first)? else { return Ok(None) };
         new.drain(..new.iter().zip(&self.end[..again]).take_while(|(new, old)| new == old).count());
         self.bytes += new.len();
         self.end.extend(&new);
@@ -119,9 +157,17 @@ impl Logs {
             let Jobs { ended, jobs } =
                 session.wait(&messages::Jobs { id: self.id.clone() }, Deadline::default(), "")?;
             let last_look = ended || !self.follow;
-            for job in jobs.iter().filter(|_| last_look || !session.json).collect::<Vec<_>>() {
-                let printed = printed.entry(job.id).or_default();
-                let fetched = if printed.done { Some(Vec::new()) } else { printed.fetch(session, job)? };
+            let is_due =
+                |job: &&Job| (last_look || !session.json) && !printed.get(&job.id).is_some_and(|it| it.done);
+            let (due, mut firsts) = (Vec::from_iter(jobs.iter().filter(is_due)), Vec::new().into_iter());
+            for (index, job) in due.iter().copied().enumerate() {
+                if firsts.as_slice().is_empty() {
+                    let next = due[index..].iter().take(LOG_PIECES);
+                    firsts = pieces(session, next.map(|job| printed.entry(job.id).or_default().place(job)))?
+                        .into_iter();
+                }
+                let fetched =
+                    printed.entry(job.id).or_default().fetch(session, job, firsts.next().flatten())?;
                 let whole = fetched.is_some();
                 if !whole && last_look {
                     out_of_reach.insert(job.node.clone());

@@ -10,6 +10,7 @@ mod console;
 mod credential;
 mod definitions;
 mod demo;
+mod destination;
 mod doctor;
 mod enrol;
 mod examples;
@@ -34,6 +35,7 @@ mod scaleset;
 mod secrets;
 mod services;
 mod session;
+mod signals;
 mod site;
 mod steer;
 mod uplinks;
@@ -283,6 +285,8 @@ impl Command {
                 | Self::Become { .. }
                 | Self::Completions(_)
                 | Self::Schema
+                | Self::Demo(_)
+                | Self::Scaleset(scaleset::ScaleSet::Hold { .. } | scaleset::ScaleSet::Ack)
         )
     }
 

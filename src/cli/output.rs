@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 use std::sync::OnceLock;
 
-use console::{Alignment, Style, measure_text_width, pad_str, style};
+use console::{Style, measure_text_width, style};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -14,6 +14,8 @@ use crate::admin::views::{RunState, State};
 use crate::engine::Refusal;
 pub use crate::model::text::{one_line, plain, plain_json};
 use crate::model::time::WallTime;
+
+const GAP_COLUMNS: usize = 2;
 
 /// All that `console` writes for our styles.
 const STYLES: [&str; 7] = ["\x1b[0m", "\x1b[1m", "\x1b[2m", "\x1b[31m", "\x1b[32m", "\x1b[33m", "\x1b[36m"];
@@ -58,7 +60,8 @@ pub fn aside(text: impl Display) {
 }
 
 pub fn json(value: &impl Serialize) {
-    say(plain_json(&serde_json::to_string_pretty(value).expect("views have only text keys")));
+    let text = plain_json(&serde_json::to_string_pretty(value).expect("views have only text keys")) + "\n";
+    std::io::stdout().write_all(text.as_bytes()).unwrap_or_else(note_unwritten);
 }
 
 pub fn state(state: State) -> String {
@@ -105,18 +108,28 @@ pub fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// Aligned columns. The last is not padded, so it may be long.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
-    let header = header.map(|title| style(title).bold().to_string());
-    let rows: Vec<[String; N]> = std::iter::once(header)
-        .chain(rows.into_iter().map(|row| row.map(|cell| cell.replace(['\n', '\t'], " "))))
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0)
-    });
-    let line = |row: &[String; N]| {
-        let cells = row.iter().zip(widths).map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
-        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    let measure = |cell: String| match cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        true => (cell.len(), cell),
+        false => {
+            let cell = cell.replace(['\n', '\t'], " ");
+            (measure_text_width(&cell), cell)
+        }
     };
-    say(rows.iter().map(line).collect::<Vec<_>>().join("\n"));
+    let header = header.map(|title| style(title).bold().to_string());
+    let rows: Vec<_> = std::iter::once(header).chain(rows).map(|row| row.map(measure)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|column| rows.iter().map(|row| row[column].0).max().unwrap_or(0));
+    let mut text = String::new();
+    for row in &rows {
+        let start = text.len();
+        for ((width, cell), widest) in row.iter().zip(widths) {
+            text.push_str(cell);
+            text.extend(std::iter::repeat_n(' ', widest - width + GAP_COLUMNS));
+        }
+        text.truncate(start + text[start..].trim_end().len());
+        text.push('\n');
+    }
+    say(&text[..text.len() - 1]);
     if rows.len() == 1 && std::io::stdout().is_terminal() {
         say(style("(none)").dim());
     }

@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 
 use super::bars;
 use super::failure::{Failure, Outcome};
-use super::logs::whole_output;
+use super::logs::whole_outputs;
 use super::output::{self, list, one_line, plain, say, word};
 use super::session::{Deadline, Session};
 use crate::admin::messages;
@@ -93,7 +93,11 @@ pub fn await_end(session: &mut Session, run: &str, deadline: Deadline) -> Outcom
         "the run did not end",
     )?;
     if session.json {
-        output::json(&session.ask(messages::Show { run: end.summary.id.to_string() })?);
+        output::json(&session.wait(
+            &messages::Show { run: end.summary.id.to_string() },
+            Deadline::default(),
+            "",
+        )?);
     }
     Ok(end)
 }
@@ -117,7 +121,7 @@ impl Screen {
     }
 
     fn update(&mut self, session: &mut Session, progress: &Progress, detail: Detail) -> Outcome {
-        let mut lines = Vec::new();
+        let (mut news, mut lines) = (Vec::new(), Vec::new());
         for assignment in &progress.changed {
             let (id, state) = (assignment.id, assignment.state);
             if self.shown.insert(id, (state, assignment.attempts)) == Some((state, assignment.attempts)) {
@@ -128,18 +132,20 @@ impl Screen {
                 self.running.insert(id, assignment.step.to_string());
                 continue;
             }
-            if detail == Detail::Trouble && !state.is_failure() && state != State::AwaitingApproval {
-                continue;
+            if detail != Detail::Trouble || state.is_failure() || state == State::AwaitingApproval {
+                news.push(assignment);
             }
-            let is_lone = assignment.step == progress.summary.workflow;
-            let output = if (detail == Detail::Output || is_lone) && state.is_final() {
-                whole_output(session, id)?
-            } else {
-                None
-            };
-            lines.push(match output {
+        }
+        let has_output = |it: &&&Assignment| {
+            it.state.is_final() && (detail == Detail::Output || it.step == progress.summary.workflow)
+        };
+        let outputs =
+            whole_outputs(session, &Vec::from_iter(news.iter().filter(has_output).map(|it| it.id)))?;
+        for assignment in news {
+            let (id, state) = (assignment.id, assignment.state);
+            lines.push(match outputs.get(&id) {
                 Some(output) => {
-                    line(&Assignment { tail: String::new(), ..assignment.clone() }) + &indented(&output)
+                    line(&Assignment { tail: String::new(), ..assignment.clone() }) + &indented(output)
                 }
                 None => line(assignment),
             });

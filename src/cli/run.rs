@@ -6,12 +6,12 @@ use clap::Args;
 use serde_json::json;
 use tokio::signal::unix::SignalKind;
 
-use super::agent::on_signals;
 use super::definitions::contents;
 use super::failure::{Failure, INTERRUPTED, Outcome};
 use super::output::{aside, count, list, say, table};
 use super::progress::{Follow, follow};
 use super::session::{Deadline, Session};
+use super::signals::on_signals;
 use crate::admin::messages::{self, Start, Work};
 use crate::engine::Refusal;
 use crate::manifest;

@@ -4,10 +4,10 @@ use clap::{Args, Subcommand, ValueEnum};
 use serde_json::json;
 
 use super::failure::{Failure, Outcome};
-use super::output::{count, list, one_line, or_dash, say, table, word};
+use super::output::{count, list, note_unwritten, one_line, or_dash, say, table, word};
 use super::session::Session;
 use super::{instance, logs};
-use crate::admin::messages;
+use crate::admin::messages::{self, LogPlace};
 use crate::admin::views::Ordered;
 use crate::engine::Refusal;
 use crate::engine::scaleset::view::{Forecast, InstanceState, InstanceView, SetView};
@@ -173,11 +173,13 @@ fn list_sets(session: &mut Session) -> Outcome {
 }
 
 fn show_log(session: &mut Session, set: Name, id: InstanceId) -> Outcome {
-    let job = session.ask(messages::InstanceJob { set, id })?;
+    let (owner, job) = session.ask(messages::InstanceJob { set, id })?;
     let out_of_reach =
         || Failure::Refused(Refusal::new(format!("the node of instance {id} is out of reach")));
-    let bytes = logs::read(session, job, 0)?.ok_or_else(out_of_reach)?;
-    session.report(&json!({"output": String::from_utf8_lossy(&bytes)}), |_| drop(logs::write(&bytes)));
+    let bytes = logs::read(session, LogPlace { owner, job, offset: 0 }, None)?.ok_or_else(out_of_reach)?;
+    session.report(&json!({"output": String::from_utf8_lossy(&bytes)}), |_| {
+        logs::write(&bytes).unwrap_or_else(note_unwritten)
+    });
     Ok(())
 }
 

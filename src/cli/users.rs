@@ -1,16 +1,15 @@
 //! `user add`, `list` and `revoke`.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Subcommand;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ed25519_dalek::SigningKey;
 use serde_json::json;
-use tempfile::NamedTempFile;
 
 use super::credential::CredentialFile;
+use super::destination::Destination;
 use super::failure::{Failure, Outcome};
 use super::output::{self, ago, list, or_dash, say, table};
 use super::session::Session;
@@ -46,33 +45,20 @@ pub enum User {
     },
 }
 
-/// Made before the user is, whose name would otherwise be spent on a credential that is lost.
-fn draft(path: &Path) -> Outcome<NamedTempFile> {
-    let draft = match path.symlink_metadata() {
-        Ok(_) => Err(std::io::ErrorKind::AlreadyExists.into()),
-        Err(_) => NamedTempFile::new_in(Path::new(".").join(path.parent().unwrap_or(path))),
-    };
-    draft.map_err(|error| Failure::Usage(Refusal::new(format!("cannot write {}: {error}", path.display()))))
-}
-
 fn add(session: &mut Session, name: Name, role: UserRole, sites: Vec<Name>, out: Option<PathBuf>) -> Outcome {
-    let (draft, mut secret) = (out.as_deref().map(draft).transpose()?, [0; 32]);
+    let (draft, mut secret) = (out.as_deref().map(Destination::private).transpose()?, [0; 32]);
     getrandom::fill(&mut secret).context("cannot make a key")?;
     let key = SigningKey::from_bytes(&secret);
     let person = Person { key: PublicKey::of(&key), name: name.clone(), role };
     let issued = session.ask(messages::AddUser { person, sites: sites.clone() })?;
     let file = CredentialFile::new(name.clone(), issued, &key);
-    let Some((mut draft, path)) = draft.zip(out) else {
+    let Some((draft, path)) = draft.zip(out) else {
         output::json(&file);
         return Ok(());
     };
-    let write = || {
-        writeln!(draft, "{}", serde_json::to_string_pretty(&file)?)?;
-        draft.as_file().sync_all()?;
-        anyhow::Ok(draft.persist_noclobber(&path)?)
-    };
-    write()
-        .with_context(|| format!("cannot write {}; revoke the user and add them again", path.display()))?;
+    let text = serde_json::to_string_pretty(&file).context("cannot write the credential")? + "\n";
+    let hint = "revoke the user, and add them again";
+    draft.fill(text.as_bytes()).map_err(|error| Failure::Refused(Refusal::from(error).hint(hint)))?;
     session.report(
         &json!({"user": name, "role": role, "sites": sites, "file": path.to_string_lossy()}),
         |_| {

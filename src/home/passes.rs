@@ -93,12 +93,10 @@ impl Passes {
         {
             let mut list = lock(&self.list);
             // The clock may be wrong, so one that seems to be over goes only to make room for a token.
-            let gives_way =
-                |pass: &Pass| is_token && (pass.user == new.user || pass.token_name() == new.token_name());
-            list.retain(|pass| pass.holds_at(new.made) || !gives_way(pass));
+            list.retain(|pass| pass.holds_at(new.made) || !is_token || pass.user != new.user);
             if let Some(name) = new.token_name() {
-                let taken = list.iter().any(|pass| pass.token_name() == Some(name));
-                ensure!(!taken, "there is a token named `{name}`; delete it first, or choose another name");
+                let taken = list.iter().any(|pass| pass.user == new.user && pass.token_name() == Some(name));
+                ensure!(!taken, "you have a token named `{name}`; delete it first, or choose another name");
             }
             let alike =
                 |at: &usize| list[*at].user == new.user && list[*at].token_name().is_some() == is_token;

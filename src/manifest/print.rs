@@ -2,10 +2,24 @@
 
 use serde::ser::{Serialize, Serializer};
 use serde_json::{Map, Value};
+use serde_saphyr::DoubleQuoted;
 
 use super::kinds::KINDS;
 use super::shape::Form;
 use crate::model::definition::Kind;
+use crate::model::text::{is_control, plain_json};
+
+/// Only between double quotes can a control character be spelled out, and do blank lines at the end show.
+struct Text<'a>(&'a str);
+
+impl Serialize for Text<'_> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        match self.0.contains(|c| is_control(c) && c != '\n') || self.0.ends_with("\n\n") {
+            true => DoubleQuoted(self.0).serialize(to),
+            false => self.0.serialize(to),
+        }
+    }
+}
 
 /// Its fields in the order of their table.
 struct Ordered<'a>(&'a Value, Form);
@@ -19,13 +33,19 @@ impl Serialize for Ordered<'_> {
             ),
             (Value::Array(items), Form::Sequence(shape)) => each(items, Form::Nested(shape), to),
             (Value::Array(items), Form::List(form)) => each(items, *form, to),
+            (Value::Array(items), form) => each(items, form, to),
+            (Value::Object(fields), form) => {
+                to.collect_map(fields.iter().map(|(key, value)| (Text(key), Ordered(value, form))))
+            }
+            (Value::String(text), _) => Text(text).serialize(to),
             (other, _) => other.serialize(to),
         }
     }
 }
 
 fn yaml(value: &impl Serialize) -> String {
-    serde_saphyr::to_string(value).unwrap_or_default()
+    // YAML has JSON's escapes.
+    plain_json(&serde_saphyr::to_string(value).unwrap_or_default())
 }
 
 /// YAML that can be applied. What only follows from the definition, such as a group's targets, goes into comments.

@@ -175,6 +175,11 @@ pub struct LogAsk {
     pub via: Vec<PublicKey>,
 }
 
+impl LogAsk {
+    /// This offset asks for the output's length, as eight bytes, the highest first.
+    pub const LENGTH: u64 = u64::MAX;
+}
+
 /// What the bulk lane carries, behind all frames.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Bulk {

@@ -27,6 +27,9 @@ pub fn one_line(text: &str) -> String {
 
 /// The same JSON value, with `\u` escapes for the control characters that JSON lets stand as they are.
 pub fn plain_json(json: &str) -> String {
+    if json.is_ascii() && !json.contains('\x7f') {
+        return json.to_owned();
+    }
     let mut safe = String::with_capacity(json.len());
     for c in json.chars() {
         if is_control(c) && c > ' ' {

@@ -48,10 +48,14 @@ impl Reader {
         self.0.stalled.load(SeqCst)
     }
 
+    pub fn stall_reason(&self) -> Option<String> {
+        self.0.stall_reason.lock().ok()?.clone()
+    }
+
     /// Asks the filesystem.
     pub fn space(&self, with_ballast: bool) -> Space {
         let shared = &self.0;
-        if let Some(reason) = shared.stall_reason.lock().ok().and_then(|reason| reason.clone()) {
+        if let Some(reason) = self.stall_reason() {
             return Space::Stalled(reason);
         }
         let free_bytes = disk::free_bytes(&shared.journal).unwrap_or(u64::MAX);

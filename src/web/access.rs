@@ -147,7 +147,8 @@ impl FromRequestParts<Shared> for Visitor {
             _ => return Err(stranger()),
         }
         let caller = pass.user.map_or(Caller::Owner, |user| Caller::User(Arc::new(user)));
-        let (agent, context) = (context.owner.for_caller(caller), Arc::clone(context));
-        Ok(Self { agent, context, secret, by_cookie: token.is_none() })
+        let by_cookie = token.is_none();
+        let agent = context.owner.for_caller(caller).provisional(by_cookie && parts.method.is_safe());
+        Ok(Self { agent, context: Arc::clone(context), secret, by_cookie })
     }
 }

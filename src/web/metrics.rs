@@ -66,7 +66,7 @@ pub async fn serve(Visitor { agent, .. }: Visitor) -> Outcome {
     let lists = tokio::try_join!(
         agent.ask(m::Nodes {}),
         agent.ask(m::Runs { target: None }).map_ok(Some),
-        agent.ask(m::Approvals {}).map_ok(Some),
+        agent.ask(m::Questions {}).map_ok(Some),
         agent.ask(m::Services { name: None }),
         agent.ask(m::ListSets {})
     );
@@ -76,7 +76,7 @@ pub async fn serve(Visitor { agent, .. }: Visitor) -> Outcome {
     let own = [status.node.to_string(), status.site.to_string(), word(status.role), status.version];
     text.add("info", "This node.", ["node", "site", "role", "version"], [(own, 1)]);
     text.one("jobs", "Jobs that are running on this node.", status.jobs);
-    text.add("approvals", "Questions that wait for a person.", [], approvals.map(|it| ([], it.len() as u64)));
+    text.add("approvals", "Questions that wait for a person.", [], approvals.map(|it| ([], it.open as u64)));
     text.one("voters", "Voters in this site's group.", status.voters.len());
     text.one(
         "has_leader",

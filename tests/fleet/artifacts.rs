@@ -131,3 +131,16 @@ fn an_uplink_that_never_carries_artifacts_leaves_them_to_a_bundle() {
     assert_eq!(hub.wait(&run), "completed");
     sandbox.assert_same("got", "pushed");
 }
+
+#[test]
+fn get_writes_through_a_link_and_leaves_the_link() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.hub();
+    push(&sandbox, &hub, "firmware:1", b"new");
+    sandbox.write("old", "old");
+    for (link, file) in [("to-old", "old"), ("to-none", "none")] {
+        std::os::unix::fs::symlink(file, sandbox.path(link)).unwrap();
+        hub.ok(&format!("artifact get firmware:1 {link}"));
+        assert!(sandbox.path(link).is_symlink() && sandbox.read(file) == "new", "{link}");
+    }
+}

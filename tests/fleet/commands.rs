@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use outstation::model::frame::PIECE_BYTES;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -230,4 +231,24 @@ fn what_passes_a_limit_is_refused_quickly_and_changes_nothing() {
         assert!(began.elapsed() < Duration::from_secs(5), "`{line}` took {:?}", began.elapsed());
     }
     assert_eq!((hub.json("runs"), hub.column("get targets", "name").len()), (json!([]), 1101));
+}
+
+#[test]
+fn logs_prints_many_jobs_and_long_output_whole_and_in_order_from_another_node() {
+    let sandbox = Sandbox::new();
+    let (hub, _edge) = sandbox.pair();
+    // More jobs than one message asks for, and more pieces, of which the last is full or is not.
+    let sizes = Vec::from_iter((1..=40).chain([10 * PIECE_BYTES, 3 * PIECE_BYTES + 1]));
+    let step = |bytes| format!("{{name: s{bytes}, run: seq 1000000 | head -c {bytes}}}, ");
+    hub.apply(&format!(
+        "{{kind: workflow, name: w, steps: [{}]}}",
+        String::from_iter(sizes.iter().map(step))
+    ));
+    let run = hub.submit("w --target edge");
+    hub.wait(&run);
+    let (all, outputs) = (
+        String::from_iter((1..500_000).map(|n| format!("{n}\n"))),
+        hub.column(&format!("logs {run}"), "output"),
+    );
+    assert!(outputs.iter().eq(sizes.iter().map(|bytes| &all[..*bytes])));
 }

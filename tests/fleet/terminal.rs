@@ -81,6 +81,10 @@ const AWKWARD: &str = r#"
 ---
 {kind: task, name: quiet, command: [echo, '~', 1.50], env: {A: 'no'}, retry: {not_reachable: []}, active: false}
 ---
+{kind: task, name: odd, run: "echo \u200e\e[0m\r\n\u2028", env: {A: "a\u202eb\x7f", B: "x\n\n", C: "x\n"}}
+---
+{kind: task, name: long, run: "true\ntrue\n\n"}
+---
 kind: workflow
 name: needy
 params: {version: }
@@ -105,8 +109,8 @@ autoscale: {min: 0, max: 2, files: scripts, rules: [{metric: scripts/backup.sh, 
 
 #[track_caller]
 fn assert_round_trip(sandbox: &Sandbox, node: &Node, kind: &str, name: &str) {
-    let manifest = node.ok(&format!("get {kind} {name}"));
-    sandbox.write("shop-patch/again.yaml", manifest.clone() + "\n");
+    let manifest = node.run(&format!("get {kind} {name}")).exits(0).out.clone();
+    sandbox.write("shop-patch/again.yaml", &manifest);
     assert_eq!(node.column("apply shop-patch/again.yaml", "change"), ["unchanged"], "{manifest}");
 }
 

@@ -184,6 +184,10 @@ fn the_api_runs_a_workflow_with_pages_events_and_clear_refusals() {
     let log = format!("/api/v1/assignments/{}/log?offset=1", second["items"][0]["id"].as_str().unwrap());
     assert_eq!(reader.page(&log), "u>2.1\n");
     assert_eq!(reader.page(&log.replace("=1", &format!("={}", u64::MAX))), "");
+    let end = reader.send(&log.replace("offset=1", "last=4"), &["-i"]).1;
+    assert!(end.contains("outstation-offset: 3\r") && end.ends_with("\r\n\r\n2.1\n"), "{end}");
+    let total = |query: &str| reader.read(&format!("/runs?{query}"))["total"].take();
+    assert_eq!(["state=completed&workflow=patch", "state=failed", "workflow=fail"].map(total), [1, 0, 0]);
     for (path, status, cause) in [
         (format!("/assignments/{run}/log"), 404, "missing"),
         ("/nothing".to_owned(), 404, "missing"),
@@ -279,6 +283,21 @@ fn a_user_sees_and_does_only_what_their_role_and_sites_allow() {
     let api = Visitor::with_token(&manager, "script");
     assert_eq!(manager.column("token list", "name"), ["script"]);
     manager.run("token delete own").fails(1, "no token");
+    viewer.ok("token add script");
+    hub.ok("token add script");
+    hub.ok("token delete script");
+    hub.run("token delete script").fails(1, "--user");
+    hub.ok("token delete script --user viewer");
+    assert_eq!((viewer.json("token list"), api.get("/api/v1/runs").0), (json!([]), 200));
+
+    let (operator, local) = (
+        hub.user("operator", "--role operator --site edge", &hub),
+        hub.submit("patch --target edge --param version=2"),
+    );
+    let (operator, hidden) = (Visitor::signed_in(&operator), hub.submit("fail"));
+    let offers_pause = |run: &String| operator.page(&format!("/runs/{run}")).contains(">Pause<");
+    assert_eq!([&run, &local].map(offers_pause), [false, true]);
+    assert!(operator.read("/runs")["total"] == 2 && !operator.page("/runs").contains(&hidden));
     hub.ok("revoke manager");
     assert_eq!([api.get("/api/v1/runs").0, browser.get("/approvals").0, api.get("/live").0], [403; 3]);
 }
@@ -408,11 +427,12 @@ fn notify_goes_on_past_a_command_that_fails_and_through_a_restart() {
 }
 
 #[test]
-fn a_journal_that_cannot_be_written_is_told_of_and_shows_in_the_metrics() {
+fn a_journal_that_cannot_be_written_is_told_of_and_shows_in_the_metrics_and_the_console() {
     let sandbox = Sandbox::new();
     let hub = sandbox.folder("hub").founded().with_disk().with_setting("http = '127.0.0.1:0'");
     let hub = hub.with_setting("notify = 'echo $OUTSTATION_MESSAGE >> $TMPDIR/told'").started();
     let api = Visitor::with_token(&hub, "prometheus");
+    let viewer = hub.user("viewer", "--role viewer --site edge", &hub);
     sandbox.write("large", noise(1, 5_000_000));
     sandbox
         .write("large.yaml", "{kind: task, name: fail, run: exit 3, retry: {attempts: 1}, files: [large]}");
@@ -420,6 +440,13 @@ fn a_journal_that_cannot_be_written_is_told_of_and_shows_in_the_metrics() {
     let mut waiting = hub.spawn("apply large.yaml");
     eventually("the alarm is told", || sandbox.read("told").contains("cannot be written"));
     assert_holds(api.page("/metrics"), r#"outstation_alarms{kind="disk"}"#);
+    for browser in [&hub, &viewer].map(Visitor::signed_in) {
+        for path in ["/", "/runs", "/approvals", "/targets", "/services", "/scalesets", "/audit"] {
+            assert_holds(browser.page(path), "may not be on the disk");
+        }
+    }
+    assert_eq!(api.get("/api/v1/runs").0, 409);
+    hub.run("token add more").fails(1, "cannot be written");
     hub.set_disk("");
     waiting.finish().exits(0);
     hub.await_alarms(&[]);

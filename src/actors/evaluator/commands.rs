@@ -4,7 +4,7 @@ use super::Evaluator;
 use crate::actors::Ending;
 use crate::actors::deeds::Deed;
 use crate::admin::messages::{self as m, Answer, Message as _, Mishap, Request};
-use crate::admin::{Caller, Response, admit, respond, views};
+use crate::admin::{Question, Response, admit, respond, views};
 use crate::engine::Refusal;
 use crate::model::codec;
 use crate::model::token::Token;
@@ -64,14 +64,19 @@ impl Evaluator {
     }
 
     /// A command and its act share one commit.
-    pub(super) fn admin(&mut self, caller: &Caller, request: Request, to: oneshot::Sender<Answer>) {
+    pub(super) fn admin(&mut self, question: Question) {
         self.idle_at = Some(self.node.known().now.steady + super::IDLE_AFTER);
-        let permit = match admit(&mut self.node, caller, &request) {
+        let permit = match admit(&mut self.node, &question.caller, &question.request) {
             Ok(permit) => permit,
-            Err(refusal) => return self.reply(to, Err(refusal)),
+            Err(refusal) => return drop(question.to.send(Err(refusal))),
         };
-        let Some((request, to)) = self.answer_for_disk(request, to) else { return };
-        let answer = match respond(&mut self.node, &self.contacts, caller, request) {
+        let provisional = question.provisional && !permit.leaves_an_act();
+        let Some(Question { caller, request, to, .. }) =
+            self.answer_for_disk(Question { provisional, ..question })
+        else {
+            return;
+        };
+        let answer = match respond(&mut self.node, &self.contacts, &caller, request) {
             Err(refusal) => Err(refusal),
             Ok(Response::Now(reply)) => Ok(reply),
             Ok(Response::Later(awaited)) => {

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::OwnedSemaphorePermit;
 
 use super::Evaluator;
 use crate::actors::deeds::Deed;
-use crate::admin::Sight;
-use crate::admin::messages::{self as m, Answer, Message, Request};
+use crate::admin::messages::{self as m, Message, Request};
 use crate::admin::views::Alarm;
+use crate::admin::{Question, Response, Sight, respond};
 use crate::engine::Refusal;
 use crate::engine::alarm::AlarmKind;
 use crate::model::time::{Period, SteadyTime};
@@ -62,6 +62,11 @@ impl DiskWatch {
     }
 }
 
+pub fn stalled(reason: &str) -> Refusal {
+    let refusal = Refusal::new(format!("the journal cannot be written: {reason}"));
+    refusal.hint("`outstation doctor` says more; the node goes on by itself once it can")
+}
+
 impl Evaluator {
     pub(super) fn look_at_disk(&mut self, now: SteadyTime) {
         let watch = &mut self.setup.disk;
@@ -90,28 +95,30 @@ impl Evaluator {
 
     /// Hands back a request that the disk has no bearing on. The others are answered at once, since no reply gets
     /// past a journal that stalls.
-    pub(super) fn answer_for_disk(
-        &mut self,
-        request: Request,
-        to: oneshot::Sender<Answer>,
-    ) -> Option<(Request, oneshot::Sender<Answer>)> {
-        let answer = match (&request, &self.setup.disk.space) {
+    pub(super) fn answer_for_disk(&mut self, question: Question) -> Option<Question> {
+        let answer = match (&question.request, &self.setup.disk.space) {
             (Request::Status(_), _) => {
                 let mut status = Sight::new(&self.node, &self.contacts).status();
                 self.setup.disk.add_alarms(&mut status.alarms);
                 Ok(m::Status::reply(status))
             }
+            (request, Space::Stalled(reason))
+                if !question.provisional || matches!(request, Request::Turn(_)) =>
+            {
+                Err(stalled(reason))
+            }
             (_, Space::Stalled(reason)) => {
-                let refusal = Refusal::new(format!("the journal cannot be written: {reason}"));
-                Err(refusal.hint("`outstation doctor` says more; the node goes on by itself once it can"))
+                let response = respond(&mut self.node, &self.contacts, &question.caller, question.request);
+                response
+                    .and_then(|it| if let Response::Now(view) = it { Ok(view) } else { Err(stalled(reason)) })
             }
             (Request::Apply(apply), _) if !apply.dry_run => match self.node.check_disk() {
-                Ok(()) => return Some((request, to)),
+                Ok(()) => return Some(question),
                 Err(refusal) => Err(refusal),
             },
-            _ => return Some((request, to)),
+            _ => return Some(question),
         };
-        let _ = to.send(answer);
+        let _ = question.to.send(answer);
         None
     }
 }

@@ -4,8 +4,7 @@ use super::{Evaluator, Link};
 use crate::actors::deeds::Deed;
 use crate::actors::peer::Peer;
 use crate::actors::watchdog::Check;
-use crate::admin::Caller;
-use crate::admin::messages::{Answer, Request};
+use crate::admin::Question;
 use crate::engine::effect::{Gap, PeerId};
 use crate::engine::replication::Direction;
 use crate::engine::replication::checkpoint::Verified;
@@ -25,7 +24,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 #[derive(Message)]
 #[rtype(result = "()")]
-pub struct FromAdmin(pub Caller, pub Request, pub oneshot::Sender<Answer>);
+pub struct FromAdmin(pub Question);
 
 #[derive(Message)]
 #[rtype(result = "()")]
@@ -98,9 +97,9 @@ pub struct Finish {
 impl Handler<FromAdmin> for Evaluator {
     type Result = ();
 
-    fn handle(&mut self, FromAdmin(caller, request, to): FromAdmin, context: &mut Context<Self>) {
+    fn handle(&mut self, FromAdmin(question): FromAdmin, context: &mut Context<Self>) {
         self.setup.disk.look_now();
-        self.turn(context, |this| this.admin(&caller, request, to));
+        self.turn(context, |this| this.admin(question));
     }
 }
 

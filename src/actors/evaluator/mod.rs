@@ -12,7 +12,7 @@ use std::sync::{Arc, mpsc};
 use actix::{Actor, Addr, AsyncContext, Context, SpawnHandle};
 use tokio::sync::{Notify, oneshot, watch};
 
-pub use self::disk::DiskWatch;
+pub use self::disk::{DiskWatch, stalled};
 use self::guests::Guests;
 pub use self::guests::Welcome;
 pub use self::messages::*;

@@ -80,7 +80,7 @@ impl Post {
 
     /// From reports; and for this site, from its leader.
     async fn services(&self, name: Option<Name>) -> Answer<Vec<views::Service>> {
-        let mut services = self.shared.call(move |node| admin::services(node, name.as_ref())).await??;
+        let mut services = self.shared.look(move |node| admin::services(node, name.as_ref())).await??;
         let site = &self.shared.identity.grant.seat.site;
         if services.iter().any(|it| it.site == *site) && !self.charter.borrow().mates.is_empty() {
             let current = async { tokio::join!(self.group.leases(), self.group.catch_up()).0 };

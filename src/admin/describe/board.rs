@@ -7,6 +7,7 @@ use super::reasons::Reasons;
 use crate::admin::messages::Filter;
 use crate::admin::paging::{Page, Window, fits};
 use crate::admin::views::{self, State};
+use crate::engine::tasking::StepRule;
 use crate::model::id::Ordinal;
 use crate::model::name::Name;
 use crate::model::time::WallTime;
@@ -47,7 +48,7 @@ impl RunSight<'_> {
                 step.latest = step.latest.max(at);
             }
         }
-        let step = |((rule, layer), progress): ((&crate::engine::tasking::StepRule, u32), Progress)| {
+        let step = |((rule, layer), progress): ((&StepRule, u32), Progress)| {
             let counts: BTreeMap<_, _> =
                 State::ALL.into_iter().zip(progress.counts).filter(|(_, count)| *count > 0).collect();
             let has_ended = progress.started.is_some() && counts.keys().all(|state| state.is_final());
@@ -65,14 +66,20 @@ impl RunSight<'_> {
         Some(views::Outline { head: self.head()?, steps })
     }
 
-    pub fn page(&self, only: Option<Ordinal>, filter: &Filter, window: Window) -> Option<views::Assignments> {
-        let wanted = |index: &usize| only.is_none_or(|it| self.live.plan.assignments[*index].ordinal == it);
+    fn listing(&self, page: Page<usize>) -> Option<views::Assignments> {
         let mut reasons = Reasons::new(self);
-        let page = window.of(self.filtered(filter).filter(wanted));
         Some(views::Assignments {
             run: self.summary()?,
             page: page.map(|index| self.assignment(index, &mut reasons)),
         })
+    }
+
+    pub fn page(&self, filter: &Filter, window: Window) -> Option<views::Assignments> {
+        self.listing(window.of(self.filtered(filter)))
+    }
+
+    pub fn one(&self, ordinal: Ordinal) -> Option<views::Assignments> {
+        self.listing(Window { offset: 0, limit: 1 }.of(self.live.plan.index_of(ordinal)))
     }
 
     /// A row for each target on which an assignment fits the filter, with a cell for each of `steps`.

@@ -36,7 +36,7 @@ impl Sight<'_> {
             uplinks: Vec::new(),
             alarms: self.node.alarms(),
             jobs: self.node.jobs(),
-            unfinished_runs: self.unfinished().len(),
+            unfinished_runs: self.unfinished().count(),
         }
     }
 

@@ -1,5 +1,7 @@
 //! Builds views from the engine's state. Nothing here changes it.
 
+mod approvals;
+mod audit;
 mod board;
 mod context;
 mod definitions;
@@ -13,6 +15,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
+pub use self::audit::audit;
 pub use self::runs::plan;
 pub use self::services::services;
 use crate::engine::tasking::{Facts, Live, Run};
@@ -33,6 +36,7 @@ pub struct Sight<'a> {
 }
 
 /// One look at a run whose plan has arrived.
+#[derive(Clone, Copy)]
 pub struct RunSight<'a> {
     sight: Sight<'a>,
     run: &'a Run,
@@ -49,24 +53,21 @@ impl<'a> Sight<'a> {
         self.known.now
     }
 
-    pub fn run(&self, id: RunId) -> Option<RunSight<'a>> {
-        let run = self.node.runs().get(id)?;
+    fn look_at(&self, run: &'a Run) -> Option<RunSight<'a>> {
         Some(RunSight { sight: *self, run, live: run.live.as_ref().ok()?, facts: &run.facts })
     }
 
     pub fn with_run<T>(&self, id: RunId, view: impl FnOnce(RunSight<'a>) -> Option<T>) -> Result<T, Refusal> {
-        self.run(id).and_then(view).ok_or_else(|| Refusal::new(format!("run {id} has not arrived here yet")))
+        let run = self.node.runs().get(id).and_then(|run| self.look_at(run));
+        run.and_then(view).ok_or_else(|| Refusal::new(format!("run {id} has not arrived here yet")))
     }
 
-    /// Oldest first.
-    fn unfinished(&self) -> Vec<RunSight<'a>> {
-        let mut runs: Vec<_> = self
-            .node
-            .runs()
-            .loaded()
-            .filter_map(|run| self.run(run.id))
-            .filter(|run| !run.has_ended())
-            .collect();
+    fn unfinished(&self) -> impl Iterator<Item = RunSight<'a>> {
+        self.node.runs().loaded().filter_map(|run| self.look_at(run)).filter(|run| !run.has_ended())
+    }
+
+    fn oldest_first(runs: impl Iterator<Item = RunSight<'a>>) -> Vec<RunSight<'a>> {
+        let mut runs: Vec<_> = runs.collect();
         runs.sort_by_key(|run| run.live.plan.header.rank);
         runs
     }

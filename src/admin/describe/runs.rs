@@ -2,6 +2,10 @@
 
 use super::reasons::Reasons;
 use super::{RunSight, Sight};
+use crate::admin::Caller;
+use crate::admin::conceal::Veil;
+use crate::admin::messages::{RunFilter, RunPage};
+use crate::admin::paging::{Page, fits};
 use crate::admin::views::{self, State};
 use crate::engine::Refusal;
 use crate::engine::tasking::{Planned, Summary};
@@ -48,31 +52,38 @@ impl Sight<'_> {
     }
 
     /// Oldest first, in an order that all nodes agree on.
-    pub fn runs(&self, target: Option<&Name>) -> Result<Vec<views::RunSummary>, Refusal> {
-        let touches = |(id, summary): &(RunId, Summary)| {
-            target.is_none_or(|target| self.node.run_touches(*id, summary, target))
+    fn summaries(&self, filter: &RunFilter) -> Result<Vec<(RunId, Summary)>, Refusal> {
+        let RunFilter { target, workflow, search, states } = filter;
+        let is_wanted = |(id, summary): &(RunId, Summary)| {
+            (states.is_empty() || states.contains(&summary.state))
+                && workflow.as_ref().is_none_or(|workflow| summary.workflow == *workflow)
+                && fits(summary.workflow.as_str(), search.as_deref())
+                && target.as_ref().is_none_or(|target| self.node.run_touches(*id, summary, target))
         };
-        let mut runs: Vec<_> = self.node.runs().summaries(self.known).filter(touches).collect();
-        if let Some(target) =
-            target.filter(|target| runs.is_empty() && self.known.inventory().find(target.as_str()).is_none())
-        {
+        let mut runs: Vec<_> = self.node.runs().summaries(self.known).filter(is_wanted).collect();
+        let is_unknown =
+            |target: &&Name| runs.is_empty() && self.known.inventory().find(target.as_str()).is_none();
+        if let Some(target) = target.as_ref().filter(is_unknown) {
             return Err(self.known.unknown(Kind::Target, target));
         }
-        runs.sort_by_key(|(id, summary)| (summary.submitted, summary.rank, *id));
+        runs.sort_by_cached_key(|(id, summary)| (summary.submitted, summary.rank, *id));
+        Ok(runs)
+    }
+
+    pub fn runs(&self, target: Option<Name>) -> Result<Vec<views::RunSummary>, Refusal> {
+        let runs = self.summaries(&RunFilter { target, ..RunFilter::default() })?;
         Ok(runs.into_iter().map(|(id, summary)| self.summary(id, summary)).collect())
     }
 
-    pub fn approvals(&self) -> Vec<views::Approval> {
-        self.unfinished()
-            .iter()
-            .filter(|run| run.live.counts[State::AwaitingApproval as usize] > 0)
-            .flat_map(RunSight::approvals)
-            .collect()
+    pub fn run_page(&self, caller: &Caller, wanted: &RunPage) -> Result<Page<views::RunSummary>, Refusal> {
+        let (runs, veil) = (self.summaries(&wanted.filter)?, Veil::new(self.node, caller));
+        let shown = runs.into_iter().rev().filter(|(id, _)| veil.as_ref().is_none_or(|it| it.shows_run(*id)));
+        Ok(wanted.window.of(shown).map(|(id, summary)| self.summary(id, summary)))
     }
 
     /// Of each unfinished run, the assignments on the target or under it.
     pub fn why_target(&self, target: &Name) -> Vec<views::Why> {
-        let whys = self.unfinished().into_iter().filter_map(|run| {
+        let whys = Self::oldest_first(self.unfinished()).into_iter().filter_map(|run| {
             let plan = &run.live.plan;
             let on_node = |index| plan.owners[plan.target_of(index).owner as usize].name == *target;
             run.why(|index| {
@@ -110,7 +121,7 @@ impl RunSight<'_> {
             .map_or(&planned.name, |it| &it.name)
     }
 
-    fn as_of(&self, index: usize) -> Option<jiff::Timestamp> {
+    pub(super) fn as_of(&self, index: usize) -> Option<jiff::Timestamp> {
         let recorded = self.live.slot(self.facts, index).map(|slot| slot.at.timestamp());
         if self.live.states[index].is_final() {
             return recorded.or(Some(self.facts.latest.timestamp()));
@@ -160,6 +171,7 @@ impl RunSight<'_> {
             summary: self.summary()?,
             params: self.live.plan.header.params.clone(),
             partial: self.live.is_part(),
+            shared: false,
             reason: self.reason(),
             waves: waves.collect(),
             requests: self.requests(),
@@ -201,38 +213,6 @@ impl RunSight<'_> {
         let views::RunSummary { id, workflow, state, .. } = self.summary()?;
         let assignments = self.assignments(|index| !self.live.states[index].is_final() && wanted(index));
         Some(views::Why { run: id, workflow, state, reason: self.reason(), assignments })
-    }
-
-    fn approvals(&self) -> Vec<views::Approval> {
-        let (live, answered) = (self.live, self.decided());
-        let approval = |index: usize| {
-            let slot =
-                live.slot(self.facts, index).filter(|_| live.states[index] == State::AwaitingApproval)?;
-            let question = slot.status.detail.as_ref()?.question.clone()?;
-            let (rule, ordinal) = (live.rule(index), live.plan.assignments[index].ordinal);
-            Some(views::Approval {
-                assignment: self.run.id.assignment(ordinal),
-                run: self.run.id,
-                workflow: live.plan.header.name.clone(),
-                step: rule.name.clone(),
-                target: live.plan.target_of(index).name.clone(),
-                node: self.node_of(index).clone(),
-                message: question.message,
-                approve_label: question.approve_label,
-                reject_label: question.reject_label,
-                by: rule.approval.as_ref().map(|approval| approval.by.clone()).unwrap_or_default(),
-                second_person: rule.approval.as_ref().is_some_and(|approval| approval.second_person),
-                asked: slot.at.timestamp(),
-                expires: rule
-                    .approval
-                    .as_ref()
-                    .and_then(|approval| approval.expires)
-                    .map(|after| (slot.at + after).timestamp()),
-                as_of: self.as_of(index),
-                answered: answered.contains(&(ordinal, slot.status.serial)),
-            })
-        };
-        (0..live.states.len()).filter_map(approval).collect()
     }
 
     pub fn jobs(&self, only: Option<Ordinal>) -> views::Jobs {

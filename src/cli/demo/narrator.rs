@@ -8,9 +8,9 @@ use std::time::Duration;
 use console::{Term, style};
 use serde::Serialize;
 
-use crate::cli::agent::{STOP_SIGNALS, on_signals};
 use crate::cli::failure::{Failure, Outcome};
-use crate::cli::output::{json, one_line};
+use crate::cli::output::{check_written, json, note_unwritten, one_line};
+use crate::cli::signals::{STOP_SIGNALS, on_signals};
 
 const LETTER_TIME: Duration = Duration::from_millis(17);
 const WIDEST_COLUMNS: usize = 100;
@@ -77,7 +77,10 @@ impl Narrator {
         if self.json {
             return Ok(());
         }
-        io::stdout().write_all((text + "\n").as_bytes()).map_err(|_| Failure::Status(0))
+        io::stdout().write_all((text + "\n").as_bytes()).or_else(|error| {
+            note_unwritten(error);
+            check_written().and(Err(Failure::Status(0)))
+        })
     }
 
     fn tell(&self, text: String, shown: String) -> Outcome {

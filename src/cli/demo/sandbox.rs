@@ -15,7 +15,7 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use crate::cli::agent::{STOP_SIGNALS, on_signals};
+use crate::cli::signals::{STOP_SIGNALS, on_signals};
 use crate::runner::guard::{adopt_orphans, kill_orphans};
 
 pub struct Sandbox {

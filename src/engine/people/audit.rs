@@ -21,6 +21,9 @@ use crate::model::stream::{Audience, Location, Position, StreamId};
 use crate::model::time::WallTime;
 use crate::model::user::Act;
 
+/// To read through so many records costs less than to look the next act up.
+const RECORDS_PASSED_OVER: u64 = 64;
+
 /// Each author's latest, by serial and time. Counts and not ages bound them, so a wrong clock costs none.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Audit {
@@ -123,15 +126,30 @@ impl Audit {
 }
 
 impl Found<'_> {
-    /// `None` if it is not durable yet.
-    pub fn read(&self, known: &Known) -> Option<Box<Act>> {
-        let (before, mut record) = (self.position.count.checked_sub(1)?, None);
-        known.shelf.spans(self.stream, Position { count: before, ..self.position }, &mut |span| {
-            let index = before.checked_sub(span.after.count);
-            record = index.and_then(|index| span.records.get(index as usize)).and_then(Record::open);
-            false
-        });
-        if let Record::Act(act) = record? { Some(act) } else { None }
+    fn is_just_before(&self, next: &Self) -> bool {
+        (self.stream, self.position.incarnation) == (next.stream, next.position.incarnation)
+            && next.position.count - self.position.count <= RECORDS_PASSED_OVER
+    }
+
+    /// Each one's act, or `None` if that is not durable yet.
+    pub fn read(found: &[Self], known: &Known) -> Vec<Option<Box<Act>>> {
+        let (mut acts, mut order) = (vec![None; found.len()], Vec::from_iter(found.iter().enumerate()));
+        order.sort_unstable_by_key(|(_, it)| (it.stream, it.position));
+        for near in order.chunk_by(|(_, a), (_, b)| a.is_just_before(b)) {
+            let ((_, first), mut rest) = (near[0], near.iter().peekable());
+            let before = Position { count: first.position.count.saturating_sub(1), ..first.position };
+            known.shelf.spans(first.stream, before, &mut |span| {
+                while let Some((at, it)) = rest.next_if(|(_, it)| it.position <= span.end()) {
+                    let index = it.position.count.checked_sub(span.after.count + 1);
+                    let record = index.and_then(|index| span.records.get(index as usize));
+                    if let Some(Record::Act(act)) = record.and_then(Record::open) {
+                        acts[*at] = Some(act);
+                    }
+                }
+                rest.peek().is_some()
+            });
+        }
+        acts
     }
 }
 

@@ -1,19 +1,20 @@
 //! The HTTP API. One list of operations makes both the routes and the OpenAPI file.
 
+mod log;
 mod openapi;
 mod operations;
 
 use std::collections::BTreeMap;
 
 use axum::body::Bytes;
-use axum::extract::{Path, Query, RawQuery};
+use axum::extract::{Path, RawQuery};
 use axum::http::{Method, header};
 use axum::response::IntoResponse;
 use axum::routing::{MethodFilter, get, on};
 use axum::{Json, Router};
 use schemars::JsonSchema;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::openapi::document;
@@ -21,7 +22,7 @@ use super::access::Visitor;
 use super::failure::{Failure, Outcome};
 use super::{Shared, sign_in, streams};
 use crate::admin::Handle;
-use crate::admin::messages::{self as m, Answer};
+use crate::admin::messages::Answer;
 
 pub const PREFIX: &str = "/api/v1";
 
@@ -108,40 +109,12 @@ impl Operations for Router<Shared> {
     }
 }
 
-const LOG_PATH: &str = "/assignments/{assignment}/log";
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct LogQuery {
-    /// Which attempt's, from 1. The default is the last.
-    job: Option<u32>,
-    /// In bytes.
-    #[serde(default)]
-    offset: u64,
-}
-
-async fn log(
-    Visitor { agent, .. }: Visitor,
-    Path(id): Path<String>,
-    Query(LogQuery { job: number, offset }): Query<LogQuery>,
-) -> Outcome {
-    let id = operations::assignment(&agent, id).await?.id.to_string();
-    let jobs = agent.ask(m::Jobs { id }).await?.jobs;
-    let job = jobs.iter().rfind(|job| number.is_none_or(|number| job.id.number == number));
-    let job = job.ok_or(Failure::missing("the assignment has had no such job"))?;
-    let piece = agent.ask(m::ReadLog { owner: job.owner, job: job.id, offset }).await?;
-    let piece = piece.ok_or_else(|| {
-        Failure::unavailable(format!("the output is on {}, which is out of reach", job.node))
-    })?;
-    Ok(([(header::CONTENT_TYPE, "text/plain; charset=utf-8")], piece.0).into_response())
-}
-
 pub(super) fn routes() -> Router<Shared> {
     let description =
         ([(header::CONTENT_TYPE, "application/json")], include_str!("../../../proto/openapi.json"));
     let mut router = sign_in::api_routes()
         .route("/events", get(streams::events))
-        .route(LOG_PATH, get(log))
+        .route(log::PATH, get(log::serve))
         .route("/openapi.json", get(async move |_: Visitor| description));
     operations::list(&mut router);
     router

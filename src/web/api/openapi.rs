@@ -6,7 +6,7 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Input, LOG_PATH, LogQuery, Operations, PREFIX, operations};
+use super::{Input, Operations, PREFIX, log, operations};
 use crate::admin::Handle;
 use crate::admin::events::Event;
 use crate::admin::messages::Answer;
@@ -79,8 +79,7 @@ pub fn document() -> Value {
     let events = json!({"text/event-stream": {"schema": description.answers.subschema_for::<Event>()}});
     let summary = "Server-sent events from now on. The data of each is one JSON value";
     description.describe::<operations::Nothing>(&Method::GET, "/events", summary, events);
-    let summary = "A job's output from `offset` on, up to 256 KiB, and nothing at its end";
-    description.describe::<LogQuery>(&Method::GET, LOG_PATH, summary, json!({"text/plain": {}}));
+    description.describe::<log::Wanted>(&Method::GET, log::PATH, log::SUMMARY, json!({"text/plain": {}}));
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Outstation", "version": "1"},

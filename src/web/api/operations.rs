@@ -152,16 +152,9 @@ fn fleet(api: &mut impl Operations) {
 
 fn runs(api: &mut impl Operations) {
     api.add(Method::GET, "/runs", "Runs, the latest first", |agent: Handle, it: Runs| async move {
-        let fits = |run: &views::RunSummary| {
-            it.state.is_none_or(|state| run.state == state)
-                && it.workflow.iter().all(|name| run.workflow == *name)
-        };
-        Ok(it.window().of(agent
-            .ask(m::Runs { target: it.target.clone() })
-            .await?
-            .into_iter()
-            .rev()
-            .filter(fits)))
+        let (window, states) = (it.window(), Vec::from_iter(it.state));
+        let filter = m::RunFilter { target: it.target, workflow: it.workflow, search: None, states };
+        agent.ask(m::RunPage { filter, window }).await
     });
     api.add(
         Method::POST,
@@ -221,7 +214,9 @@ fn runs(api: &mut impl Operations) {
         Method::GET,
         "/approvals",
         "The questions that wait for a person",
-        |agent: Handle, it: All| async move { Ok(it.window().of(agent.ask(m::Approvals {}).await?)) },
+        |agent: Handle, it: All| async move {
+            agent.ask(m::ApprovalPage { search: None, window: it.window() }).await
+        },
     );
 }
 

@@ -145,31 +145,34 @@ function followLogs() {
 /** @param {Element} pane */
 async function follow(pane) {
   const [decoder, note] = [new TextDecoder(), document.getElementById("log-note")];
-  let [offset, text, rest] = [0, "", LOG_PAUSE_MS.least];
+  let [offset, text, isCut, rest] = [0, "", false, LOG_PAUSE_MS.least];
   /** @param {string} words */
   const tell = (words) => note && Object.assign(note, { textContent: words, hidden: !words });
   while (pane.isConnected) {
     while (document.hidden) await pause(LOG_PAUSE_MS.least);
     const wasRunning = pane.hasAttribute("data-running");
-    const answer = await fetch(`${pane.getAttribute("data-log")}&offset=${offset}`).catch(() => undefined);
+    const place = offset === 0 ? `last=${LOG_CHARS}` : `offset=${offset}`;
+    const answer = await fetch(`${pane.getAttribute("data-log")}&${place}`).catch(() => undefined);
     const piece = answer?.ok ? await answer.arrayBuffer().catch(() => undefined) : undefined;
     if (!piece) {
       tell("The node that has the output is out of reach. It shows when that node is back.");
       await pause(RETRY_MS);
     } else if (piece.byteLength > 0) {
       const wasAtEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 40;
-      offset += piece.byteLength;
+      const start = Number(answer?.headers.get("Outstation-Offset"));
       text = (text + decoder.decode(piece, { stream: true })).slice(-LOG_CHARS);
+      isCut ||= start > offset || text.length === LOG_CHARS;
+      offset = start + piece.byteLength;
       rest = LOG_PAUSE_MS.least;
       const [shown, fresh] = [pane.textContent ?? "", asShown(text)];
       // What is selected stays so.
       if (fresh.startsWith(shown)) pane.append(fresh.slice(shown.length));
       else pane.textContent = fresh;
       if (wasAtEnd) pane.scrollTop = pane.scrollHeight;
-      tell(text.length === LOG_CHARS ? "This is the end of the output. The command “outstation logs” prints all of it." : "");
+      tell(isCut ? "This is the end of the output. The command “outstation logs” prints all of it." : "");
     } else {
       if (offset === 0) tell(wasRunning ? "It has printed nothing yet." : "It printed nothing.");
-      else if (text.length < LOG_CHARS) tell("");
+      else if (!isCut) tell("");
       if (!wasRunning) return;
       for (let ms = 0; ms < rest && pane.hasAttribute("data-running"); ms += LOG_PAUSE_MS.least) await pause(LOG_PAUSE_MS.least);
       rest = Math.min(2 * rest, LOG_PAUSE_MS.most);

@@ -6,7 +6,6 @@ use super::frame::Section;
 use super::parts::{self, when};
 use super::place::Visit;
 use crate::admin::messages::{self as m, Control};
-use crate::admin::paging::fits;
 use crate::admin::views::Approval;
 use crate::model::text::{one_line, plain};
 use crate::model::user::UserRole;
@@ -39,15 +38,12 @@ fn card(visit: &Visit, it: &Approval) -> Markup {
 }
 
 pub async fn page(visit: Visit) -> Outcome {
-    let (here, mut approvals) = (&visit.here, visit.visitor.agent.ask(m::Approvals {}).await?);
-    // A new one comes last, and so moves no button.
-    approvals.sort_by_key(|it| it.asked);
-    let (window, search) = (here.window("offset", CARDS)?, here.text("search"));
-    let page = window.of(approvals.iter().filter(|it| fits(it.target.as_str(), search)));
+    let (here, window) = (&visit.here, visit.here.window("offset", CARDS)?);
+    let page = visit.visitor.agent.ask(m::ApprovalPage { search: here.get("search")?, window }).await?;
     let content = html! {
         header.page {
             h1 { "Approvals" }
-            @if approvals.len() > CARDS || search.is_some() { (parts::search(here, "Find a target", &[])) }
+            @if page.total > CARDS || here.text("search").is_some() { (parts::search(here, "Find a target", &[])) }
         }
         @if page.items.is_empty() { .card { (parts::empty("Nothing waits for an answer.")) } }
         #approvals.approvals { @for it in &page.items { (card(&visit, it)) } }

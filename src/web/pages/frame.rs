@@ -104,7 +104,8 @@ impl Visit {
 
     pub async fn frame(&self, section: Section, title: &str, content: Markup) -> Outcome {
         let (agent, node) = (&self.visitor.agent, &self.visitor.context.node);
-        let waiting = agent.ask(m::Approvals {}).await?.iter().filter(|it| !it.answered).count();
+        let (waiting, stall) =
+            (agent.ask(m::Questions {}).await?.unanswered, agent.ask(m::Turn {}).await.err());
         let body = html! {
             a.skip href="#content" { "Skip to the content" }
             header.top {
@@ -132,6 +133,9 @@ impl Visit {
             main #content {
                 @if let Some(text) = self.done.as_deref().and_then(confirmation) {
                     p #done.notice.good role="status" { (text) }
+                }
+                @if let Some(stall) = stall {
+                    p #stall.notice.bad role="alert" { (sentence(&stall.message)) ". The latest of what is shown may not be on the disk." }
                 }
                 (content)
             }

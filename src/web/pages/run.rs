@@ -20,16 +20,18 @@ const STEPS: usize = 30;
 const GRID_ROWS: usize = 20;
 const ASSIGNMENTS: usize = 25;
 
-fn buttons(visit: &Visit, RunHead { summary, waves, .. }: &RunHead, counts: &BTreeMap<State, u32>) -> Markup {
-    let (state, is_open) = (summary.state, !summary.state.is_final());
+fn buttons(visit: &Visit, head: &RunHead, counts: &BTreeMap<State, u32>) -> Markup {
+    let (state, is_open) = (head.summary.state, !head.summary.state.is_final());
+    // A site has no say over a hub's waves.
+    let has_more_waves = !head.partial && head.waves.iter().any(|wave| !wave.released);
     let offered = [
-        (Control::Advance, "Release the next wave", is_open && waves.iter().any(|wave| !wave.released)),
+        (Control::Advance, "Release the next wave", is_open && has_more_waves),
         (Control::Pause, "Pause", is_open && state != RunState::Paused),
         (Control::Resume, "Resume", state == RunState::Paused),
         (Control::Retry, "Retry", counts.keys().any(|it| it.is_failure() || *it == State::Cancelled)),
         (Control::Cancel, "Cancel", is_open),
     ];
-    html! { .actions { @for (control, label, applies) in offered { @if applies { (visit.button(summary.id, control, label)) } } } }
+    html! { .actions { @for (control, label, applies) in offered { @if applies && !head.shared { (visit.button(head.summary.id, control, label)) } } } }
 }
 
 fn wave(index: usize, wave: &Wave) -> Markup {

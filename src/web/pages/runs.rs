@@ -7,8 +7,8 @@ use super::parts::{self, ROWS, bar, chips, lasted, number, pill, table, when};
 use super::place::{Place, Visit};
 use super::start;
 use crate::admin::messages as m;
-use crate::admin::paging::fits;
 use crate::admin::views::{RunState, RunSummary, State, word};
+use crate::model::name::Name;
 use crate::web::failure::Outcome;
 
 const UNFINISHED: &str = "unfinished";
@@ -41,15 +41,15 @@ fn row(run: &RunSummary) -> Markup {
 }
 
 pub async fn page(visit: Visit) -> Outcome {
-    let (here, target) = (&visit.here, visit.here.get("target")?);
-    let runs = visit.visitor.agent.ask(m::Runs { target: target.clone() }).await?;
-    let state: Option<RunState> =
-        if here.text("state") == Some(UNFINISHED) { None } else { here.choice("state")? };
-    let window = here.window("offset", ROWS)?;
-    let page = window.of(runs.iter().rev().filter(|run| {
-        state.map_or(here.text("state").is_none() || !run.state.is_final(), |state| run.state == state)
-            && fits(run.workflow.as_str(), here.text("search"))
-    }));
+    let (here, window) = (&visit.here, visit.here.window("offset", ROWS)?);
+    let states = match here.text("state") {
+        Some(UNFINISHED) => RunState::ALL.into_iter().filter(|state| !state.is_final()).collect(),
+        _ => Vec::from_iter(here.choice("state")?),
+    };
+    let (target, search): (Option<Name>, Option<String>) = (here.get("target")?, here.get("search")?);
+    let nothing = if states.is_empty() && search.is_none() { "Nothing has run yet." } else { "No run fits." };
+    let filter = m::RunFilter { target: target.clone(), workflow: None, search, states };
+    let page = visit.visitor.agent.ask(m::RunPage { filter, window }).await?;
     let words = [UNFINISHED.to_owned()]
         .into_iter()
         .chain(RunState::ALL.into_iter().filter(|it| it.is_final()).map(word));
@@ -63,7 +63,7 @@ pub async fn page(visit: Visit) -> Outcome {
         }
         section #runs.card {
             header { (chips(here, "state", choices)) (parts::search(here, "Find a workflow", &["state", "target"])) }
-            @if page.items.is_empty() { (parts::empty(if runs.is_empty() { "Nothing has run yet." } else { "No run fits." })) } @else {
+            @if page.items.is_empty() { (parts::empty(nothing)) } @else {
                 (table(&["Workflow", "State", "Progress", "#Completed", "Started by", "Started", "#Took"], html! { @for run in &page.items { (row(run)) } }))
             }
             (parts::pager(here, "offset", window, &page, "runs"))

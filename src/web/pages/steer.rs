@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::place::{Submitted, Visit};
 use crate::admin::messages::{Control, Steer};
-use crate::web::failure::{Failure, Outcome};
+use crate::web::failure::Outcome;
 
 impl Visit {
     /// Nothing, for a visitor whose role does not allow it.
@@ -25,8 +25,7 @@ impl Visit {
 }
 
 pub async fn submit(sent: Submitted) -> Outcome {
-    let control = Control::ALL.into_iter().find(|it| sent.form.text("control") == Some(it.word()));
-    let control = control.ok_or(Failure::bad("the form names no action"))?;
+    let control: Control = sent.form.need("control")?;
     let steered = sent.visitor.agent.ask(Steer { id: sent.form.need("id")?, control }).await?;
     Ok(sent.go_back(if steered.waiting_for.is_empty() { control.word() } else { "sent" }))
 }

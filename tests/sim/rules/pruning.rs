@@ -1,4 +1,5 @@
 use outstation::engine::alarm::AlarmKind;
+use outstation::engine::people::Found;
 use outstation::engine::tasking::{RunState, State};
 use outstation::model::grant::Role;
 use outstation::model::id::RunId;
@@ -255,10 +256,8 @@ fn a_nodes_latest_acts_stay_and_the_rest_go() {
         let known = fleet.node(node).known();
         let kept = known.audit.latest(written, |_| true);
         assert_eq!(kept.len(), ACTS_PER_NODE);
-        assert_eq!(
-            kept[ACTS_PER_NODE - 1].read(known).unwrap().subject,
-            (written - ACTS_PER_NODE).to_string()
-        );
+        let subjects = Found::read(&kept, known).into_iter().map(|act| act.unwrap().subject);
+        assert!(subjects.eq((written - ACTS_PER_NODE..written).rev().map(|number| number.to_string())));
     }
 }
 

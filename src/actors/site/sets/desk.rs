@@ -37,7 +37,7 @@ impl Post {
     async fn home(&self, name: &Name) -> Answer<Home> {
         let asked = name.clone();
         let (site, generation) =
-            self.shared.call(move |node| (node.home_of_set(&asked), node.generation_of_set(&asked))).await?;
+            self.shared.look(move |node| (node.home_of_set(&asked), node.generation_of_set(&asked))).await?;
         let takes_part = !self.charter.borrow().mates.is_empty();
         match site {
             Ok(site) if site != self.shared.identity.grant.seat.site || !takes_part => Ok(Home::At(site)),
@@ -68,7 +68,7 @@ impl Post {
         let asked = name.clone();
         let view = self
             .shared
-            .call(move |node| node.reported_set(&site, &asked).or_else(|| node.unreported_set(&asked)))
+            .look(move |node| node.reported_set(&site, &asked).or_else(|| node.unreported_set(&asked)))
             .await?;
         view.filter(|_| generation != Some(None))
             .ok_or_else(|| Refusal::new(format!("the scale set `{name}` has been deleted")))
@@ -77,7 +77,7 @@ impl Post {
     pub async fn list_sets(&self) -> Answer<Vec<SetView>> {
         let own = |sets: &Sets| sets.iter().map(|(name, _)| name.clone()).collect();
         let mut names: BTreeSet<Name> = self.group.state().borrow().sets().map(own).unwrap_or_default();
-        names.extend(self.shared.call(|node| node.set_names()).await?);
+        names.extend(self.shared.look(|node| node.set_names()).await?);
         let views = futures_util::future::join_all(names.into_iter().map(|name| self.show_set(name))).await;
         Ok(views.into_iter().flatten().collect())
     }
