@@ -3,6 +3,7 @@
 
 mod etcd;
 mod failover;
+mod features;
 mod fleet;
 mod footprint;
 mod graphs;
@@ -28,7 +29,7 @@ use std::time::{Duration, Instant};
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let parts: [(&str, fn()); 14] = [
+    let parts: [(&str, fn()); 15] = [
         ("steps", steps::measure),
         ("footprint", footprint::measure),
         ("wire", wire::measure),
@@ -41,6 +42,7 @@ fn main() {
         ("saturated", failover::saturated),
         ("scale", scale::measure),
         ("scalesets", scalesets::measure),
+        ("features", features::measure),
         ("fleet", fleet::measure),
         ("endurance", fleet::endurance),
     ];

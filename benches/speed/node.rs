@@ -77,13 +77,13 @@ impl Node {
 
     /// At the site `shop`, listening. Its agent is started.
     pub fn mate(&self, name: &str) -> Self {
-        let mut node = Self { folder: folder(), agent: None };
-        node.run(&[
-            "join",
-            &self.run(&["invite", name, "--site", "shop"]),
-            "--listen",
-            &free_address().to_string(),
-        ]);
+        self.mate_at(name, "shop")
+    }
+
+    pub fn mate_at(&self, name: &str, site: &str) -> Self {
+        let (mut node, token) =
+            (Self { folder: folder(), agent: None }, self.run(&["invite", name, "--site", site]));
+        node.run(&["join", &token, "--listen", &free_address().to_string()]);
         node.start();
         node
     }
@@ -115,6 +115,13 @@ impl Node {
         let runner = self.runner();
         self.agent.take().into_iter().for_each(|mut agent| drop(agent.kill().and_then(|()| agent.wait())));
         kill(runner);
+    }
+
+    /// Stops the agent, and then kills the runner with all that runs under it.
+    pub fn end(&mut self) {
+        let runner = self.agent.is_some().then(|| self.runner());
+        self.stop();
+        let _ = runner.and_then(|pid| Pid::from_raw(pid.cast_signed())).map(outstation::runner::kill_tree);
     }
 
     /// Of the agent: the seconds of CPU that it has used, and the bytes that it has written to disk.
