@@ -1,8 +1,11 @@
 //! The one binary encoding: bincode 2 with variable-length integers, always decoded under a limit.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use bincode::config::standard;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{self, DeserializeOwned, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::limits::BLOB_BYTES;
 
@@ -28,6 +31,33 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     bincode::serde::decode_from_slice(bytes, standard().with_limit::<DECODE_BYTES>())
         .map(|(value, _)| value)
         .map_err(|error| Malformed(error.to_string()))
+}
+
+/// For `deserialize_with`. serde's own way goes through a `String`, and a plan has several texts for each target.
+pub fn shared_text<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<str>, D::Error> {
+    struct Text;
+
+    impl Visitor<'_> for Text {
+        type Value = Arc<str>;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a string")
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Arc<str>, E> {
+            Ok(text.into())
+        }
+    }
+
+    from.deserialize_str(Text)
+}
+
+/// For `deserialize_with`, from bincode. A map that is built from all its entries at once is built sooner, and takes
+/// half the memory of one that gets them in turn.
+pub fn packed<'de, D: Deserializer<'de>, K: Deserialize<'de> + Ord, V: Deserialize<'de>>(
+    from: D,
+) -> Result<BTreeMap<K, V>, D::Error> {
+    Ok(Vec::<(K, V)>::deserialize(from)?.into_iter().collect())
 }
 
 /// Whole files and job output inside JSON messages: `#[serde(with = "base64")]`.

@@ -6,13 +6,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de};
 
 use super::limits::NAME_BYTES;
 
 /// Text that is safe to print and to pass as one argument. It is never used as a file name.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, JsonSchema)]
 #[schemars(with = "String", inline)]
 pub struct Name(Arc<str>);
 
@@ -44,29 +43,34 @@ impl Name {
     }
 }
 
+fn check(text: &str) -> Result<(), BadName> {
+    let is_usual = text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'/');
+    let bad = || text.chars().find(|c| super::text::is_control(*c) || *c == '/');
+    if text.is_empty() {
+        Err(BadName::Empty)
+    } else if text.len() > NAME_BYTES {
+        Err(BadName::TooLong)
+    } else if let Some(bad) = (!is_usual).then(bad).flatten() {
+        Err(BadName::Contains(bad))
+    } else if text.starts_with('-') || text.trim().len() != text.len() {
+        Err(BadName::Edge)
+    } else {
+        Ok(())
+    }
+}
+
 impl FromStr for Name {
     type Err = BadName;
 
     fn from_str(text: &str) -> Result<Self, BadName> {
-        if text.is_empty() {
-            Err(BadName::Empty)
-        } else if text.len() > NAME_BYTES {
-            Err(BadName::TooLong)
-        } else if let Some(bad) = text.chars().find(|c| super::text::is_control(*c) || *c == '/') {
-            Err(BadName::Contains(bad))
-        } else if text.starts_with('-') || text.trim() != text {
-            Err(BadName::Edge)
-        } else {
-            Ok(Self(text.into()))
-        }
+        check(text).map(|()| Self(text.into()))
     }
 }
 
-impl TryFrom<String> for Name {
-    type Error = BadName;
-
-    fn try_from(text: String) -> Result<Self, BadName> {
-        text.parse()
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = super::codec::shared_text(from)?;
+        check(&text).map(|()| Self(text)).map_err(de::Error::custom)
     }
 }
 

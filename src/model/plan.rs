@@ -75,6 +75,7 @@ pub struct Owner {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlannedTarget {
     pub name: Name,
+    #[serde(deserialize_with = "codec::shared_text")]
     pub kind: Arc<str>,
     pub parent: Option<u32>,
     pub owner: u32,
@@ -83,7 +84,7 @@ pub struct PlannedTarget {
 
 /// A target's own properties as one shared text: each name and each value ends in a NUL.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Properties(Arc<str>);
+pub struct Properties(#[serde(deserialize_with = "codec::shared_text")] Arc<str>);
 
 impl Properties {
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {

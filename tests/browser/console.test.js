@@ -151,6 +151,7 @@ test("long names, long runs, lines in parameters and a silent node leave the pag
     { kind: "target", name: long, type: "shop" },
     { kind: "workflow", name: "chain", steps },
     { kind: "workflow", name: `show-${long}`, params: { hosts: "a\nb" }, steps: [{ name: long, run: show }] },
+    { kind: "task", name: "talk", run: "seq 500000" },
     { kind: "workflow", name: "ask", steps: ["first", "second"].map((name) => ({ name, approval: name })) },
   ];
   fleet.write("all.yaml", documents.map((it) => JSON.stringify(it)).join("\n---\n"));
@@ -167,6 +168,15 @@ test("long names, long runs, lines in parameters and a silent node leave the pag
   await page.locator(".cell.completed").click();
   await page.locator(".log").getByText("aNb").waitFor();
   assert.equal(await page.locator(".log").textContent(), "100%\naNb");
+
+  const talk = await fleet.run("hub", "run", "talk", "--detach");
+  const { assignments } = JSON.parse(await fleet.run("hub", "wait", talk, "--json"));
+  let fetchedBytes = 0;
+  page.on("response", (it) => (fetchedBytes += it.url().includes("/log?") ? Number(it.headers()["content-length"]) : 0));
+  await visit(`/assignments/${assignments[0].id}`);
+  await page.waitForFunction(() => document.querySelector(".log")?.textContent?.endsWith("\n500000\n"));
+  await page.getByText("This is the end of the output").waitFor();
+  assert.equal(fetchedBytes, 1 << 20);
 
   await visit(`/runs/${await fleet.run("hub", "run", "chain", "--detach")}`);
   await page.locator("#failure").getByText("s35 on hub").waitFor();

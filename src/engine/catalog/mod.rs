@@ -8,7 +8,7 @@ mod scalesets;
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 pub use self::apply::{Applied, Change};
 pub use self::inventory::{Inventory, Item, LazyInventory, NODE_TYPE};
@@ -105,15 +105,10 @@ impl History {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Catalog {
-    #[serde(deserialize_with = "packed")]
+    #[serde(deserialize_with = "crate::model::codec::packed")]
     histories: BTreeMap<Subject, History>,
     /// While there has never been a switch, a launch looks nothing up.
     has_switches: bool,
-}
-
-/// A map that is built from all its entries at once takes half the memory of one that gets them in turn.
-fn packed<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<Subject, History>, D::Error> {
-    Ok(Vec::<(Subject, History)>::deserialize(from)?.into_iter().collect())
 }
 
 fn inserted<T>(mut list: Vec<T>, at: usize, item: T) -> Box<[T]> {

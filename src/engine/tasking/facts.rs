@@ -79,6 +79,7 @@ pub struct Report {
     pub stated: Option<Position>,
     /// Each with its refusal, and when it arrived.
     pub answers: BTreeMap<RequestId, (Option<String>, SteadyTime)>,
+    #[serde(deserialize_with = "crate::model::codec::packed")]
     pub slots: BTreeMap<Ordinal, Slot>,
 }
 

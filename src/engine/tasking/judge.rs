@@ -11,6 +11,9 @@ use crate::model::grant::Scope;
 use crate::model::id::{Ordinal, PublicKey};
 use crate::model::work::{Action, Phase, Signal, Status, StatusRef, Stretch};
 
+/// With more, to sort them once costs less than to take each from the heap.
+const MARKS_WORTH_SORTING: usize = 256;
+
 /// Why an assignment with these inputs will never start, as the signal that it passes on.
 fn skip(inputs: Signal, when: Option<When>) -> Option<Signal> {
     let skipped = inputs.contains(Signal::CANCELLED)
@@ -139,7 +142,14 @@ impl Live {
     pub(super) fn settle(&mut self, facts: &Facts) {
         let mut last = None;
         self.revision += u64::from(!self.stale.is_empty());
-        while let Some(Reverse(index)) = self.stale.pop() {
+        let mut many = Vec::new();
+        if self.stale.len() > MARKS_WORTH_SORTING {
+            many = std::mem::take(&mut self.stale).into_vec();
+            many.sort();
+        }
+        while let Some(Reverse(index)) =
+            many.pop_if(|it| Some(&*it) > self.stale.peek()).or_else(|| self.stale.pop())
+        {
             if last.replace(index) == Some(index) {
                 continue;
             }
