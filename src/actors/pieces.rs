@@ -16,6 +16,8 @@ use crate::model::limits::BLOB_BYTES;
 /// About what a piece takes when packed. The worst link moves that in less than the minute for which it is up.
 const PACKED_BYTES: usize = 16 * 1024;
 const LEVEL: i32 = 3;
+/// Definitions and scripts are text, and a fifth smaller for this. Higher levels take ten times as long.
+const BLOB_LEVEL: i32 = 9;
 
 pub fn pack(bytes: &[u8]) -> io::Result<Bytes> {
     zstd::bulk::compress(bytes, LEVEL).map(Bytes::from)
@@ -85,7 +87,9 @@ impl Pieces {
         let (length, packed) = loop {
             let length = self.step.min((range.end - range.start) as usize);
             let packed = match &self.source {
-                Source::Memory(bytes) => pack(&bytes[range.start as usize..][..length])?,
+                Source::Memory(bytes) => {
+                    zstd::bulk::compress(&bytes[range.start as usize..][..length], BLOB_LEVEL)?.into()
+                }
                 Source::File(file) => {
                     let mut bytes = vec![0; length];
                     file.read_exact_at(&mut bytes, range.start)?;

@@ -14,7 +14,8 @@ use crate::model::limits::RECORD_BYTES;
 use crate::model::stream::Envelope;
 use crate::model::time::WallTime;
 
-const LEVEL: i32 = 3;
+/// A tenth smaller than the default, and higher levels gain nothing on so few bytes.
+const LEVEL: i32 = 7;
 /// A relay may join a span that is almost full to one that a relay before it joined.
 const UNPACKED_BYTES: usize = 32 * RECORD_BYTES;
 const UNPACKED_RECORDS: usize = 64 * SPAN_RECORDS;
