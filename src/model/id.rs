@@ -81,6 +81,10 @@ impl Proof {
 }
 
 impl PublicKey {
+    /// The ends of a range over all keys.
+    pub const LOWEST: Self = Self([0; 32]);
+    pub const HIGHEST: Self = Self([u8::MAX; 32]);
+
     pub fn of(key: &SigningKey) -> Self {
         Self(key.verifying_key().to_bytes())
     }

@@ -36,6 +36,38 @@ pub fn viewpoints(site: &Name) -> [Scope; 2] {
     [Scope::Site(site.clone()), Scope::Fleet]
 }
 
+/// The low bits of a generation or a local count number the changes. Those above say when one of their writers was
+/// last set back, so that its next change passes those that it has forgotten, and can still be told from them.
+const CHANGE_BITS: u32 = 22;
+
+fn changes(count: u64) -> u64 {
+    count % (1 << CHANGE_BITS)
+}
+
+fn follows(later: u64, earlier: u64) -> bool {
+    later > earlier && changes(later) > changes(earlier)
+}
+
+/// Above the count of each edition that a node which was set back at this time has lost.
+pub fn least_count(set_back_at: Option<WallTime>) -> u64 {
+    set_back_at.map_or(0, |at| at.0.min(u64::MAX >> CHANGE_BITS) << CHANGE_BITS)
+}
+
+impl Edition {
+    /// The part that its writer has raised.
+    fn count(&self) -> u64 {
+        if self.local == 0 { self.generation } else { self.local }
+    }
+
+    /// Both are by hubs, or by edges within one generation.
+    fn competes_with(&self, other: &Self) -> bool {
+        match (self.local, other.local) {
+            (0, other) | (other, 0) => other == 0,
+            _ => self.generation == other.generation,
+        }
+    }
+}
+
 /// It has only what nothing has replaced.
 #[derive(Default, Serialize, Deserialize)]
 pub struct History {
@@ -51,8 +83,8 @@ impl History {
     }
 
     fn is_replaced(&self, edition: &Edition) -> bool {
-        let is_later = |it: &Edition| it.generation == edition.generation && it.local > edition.local;
-        edition.generation < self.generation() || (edition.local > 0 && self.settings.keys().any(is_later))
+        let is_later = |it: &Edition| it.competes_with(edition) && follows(it.count(), edition.count());
+        (edition.local > 0 && edition.generation < self.generation()) || self.settings.keys().any(is_later)
     }
 
     pub fn fold_secret(&mut self, secret: Secret, author: PublicKey, scope: &Scope, at: WallTime) {
@@ -103,25 +135,31 @@ impl History {
         for_edges.filter(|(edition, ..)| edition.local > 0).into_iter().chain(for_hubs)
     }
 
-    /// Whether two nodes changed it, each unaware of the other.
+    /// Whether two nodes changed it, each unaware of the other. What a node has forgotten of its own does not count.
     pub fn has_conflict(&self, scope: &Scope) -> bool {
-        let mut editions = self.seen_from(scope).map(|(edition, _)| edition.local);
-        editions.next().is_some_and(|first| editions.next() == Some(first))
+        let Some((winner, won)) = self.seen_from(scope).next() else { return false };
+        let mut losers = self.settings.iter().filter(|(it, _)| *it != winner && it.competes_with(winner));
+        losers.any(|(loser, lost)| loser.count() == winner.count() || lost.author != won.author)
     }
 
     fn last(&self, scope: &Scope) -> Edition {
         self.seen_from(scope).next().map(|(edition, _)| *edition).unwrap_or_default()
     }
 
-    /// The part of an edition that a node of this scope raises.
-    pub fn count(&self, scope: &Scope) -> u64 {
-        let last = self.last(scope);
-        if *scope == Scope::Fleet { last.generation } else { last.local }
+    /// Of the editions that a node of this scope would replace, the part that it raises.
+    fn counts(&self, scope: &Scope) -> impl Iterator<Item = u64> {
+        let next = Edition { local: u64::from(*scope != Scope::Fleet), ..self.last(scope) };
+        self.settings.keys().filter(move |it| it.competes_with(&next)).map(Edition::count)
     }
 
-    /// The edition that replaces all that holds within the scope, and all that counts less than `least`.
+    pub fn count(&self, scope: &Scope) -> u64 {
+        self.counts(scope).max().unwrap_or(0)
+    }
+
+    /// The edition that replaces all that holds within the scope, and passes all that counts less than `least`.
     pub fn next(&self, scope: &Scope, least: u64, lock: [u8; 32]) -> Edition {
-        let count = self.count(scope).saturating_add(1).max(least);
+        let (highest, most) = (self.count(scope).max(least), self.counts(scope).map(changes).max());
+        let count = (highest - changes(highest)).saturating_add(most.unwrap_or(0) + 1);
         match scope {
             Scope::Fleet => Edition { generation: count, local: 0, lock },
             Scope::Site(_) => Edition { local: count, lock, ..self.last(scope) },
@@ -139,7 +177,7 @@ impl History {
     }
 
     pub fn holders(&self, edition: &Edition) -> impl Iterator<Item = &PublicKey> {
-        let keys = self.keys.range((*edition, PublicKey([0; 32]))..=(*edition, PublicKey([u8::MAX; 32])));
+        let keys = self.keys.range((*edition, PublicKey::LOWEST)..=(*edition, PublicKey::HIGHEST));
         keys.map(|((_, holder), _)| holder).filter(|holder| self.is_sealed_to(edition, holder))
     }
 }
@@ -175,10 +213,15 @@ mod tests {
         history
     }
 
+    /// Some are of a writer that was set back.
+    fn count() -> impl Strategy<Value = u64> {
+        (0..2_u64, 0..3_u64).prop_map(|(set_back, changes)| (set_back << CHANGE_BITS) + changes)
+    }
+
     proptest! {
         #[test]
         fn the_order_of_the_records_does_not_matter(
-            (records, shuffled) in prop::collection::vec((any::<bool>(), 0..3_u8, 0..3_u64, 0..3_u64, 0..2_u8), 0..16)
+            (records, shuffled) in prop::collection::vec((any::<bool>(), 0..3_u8, count(), count(), 0..2_u8), 0..16)
                 .prop_flat_map(|records| (Just(records.clone()), Just(records).prop_shuffle()))
         ) {
             prop_assert_eq!(codec::encode(&folded(&records)), codec::encode(&folded(&shuffled)));

@@ -11,7 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use self::history::{History, viewpoints};
+use self::history::{History, least_count, viewpoints};
 use self::seal::{Binding, Derived};
 pub use self::views::{SecretChange, SecretView};
 use super::catalog::Change;
@@ -257,11 +257,6 @@ impl Node {
         }
     }
 
-    /// Above the count of each edition that this node has lost, and that may yet come back from a peer.
-    fn least_count(&self) -> u64 {
-        self.known.recovery.set_back_at().map_or(0, |at| at.0)
-    }
-
     /// At all of the sites or at none.
     pub fn handle_set_secret(
         &mut self,
@@ -272,7 +267,7 @@ impl Node {
         let (scope, own, nonce) =
             (self.check_commands_sites(sites)?, self.identity.unseal, self.mint::<16>());
         let (tag, never_set) = (Derived::new(&own, "tag", value).bytes(), History::default());
-        let least = self.least_count();
+        let least = least_count(self.known.recovery.set_back_at());
         let (holders, mut records, mut changes) = (Holders::new(&self.known), Vec::new(), Vec::new());
         for site in sites {
             let history = self.known.secrets.history(site, name).unwrap_or(&never_set);
@@ -332,9 +327,9 @@ impl Node {
                 commanded.any(|it| history.current(&it).is_some() || history.has_conflict(&it))
             };
             let history = self.known.secrets.history(site, name).filter(is_set);
-            editions.extend(
-                history.map(|history| (site.clone(), history.next(&scope, self.least_count(), lock))),
-            );
+            editions.extend(history.map(|history| {
+                (site.clone(), history.next(&scope, least_count(self.known.recovery.set_back_at()), lock))
+            }));
         }
         let hint = "`outstation secret list` shows them";
         if let Some(site) = sites.iter().find(|site| !editions.contains_key(*site)) {
