@@ -199,15 +199,6 @@ impl Node {
                 (Scope::Fleet, namespace) if namespace.is_fleet_wide() => Audience::Fleet,
                 (Scope::Fleet, _) => Audience::Hubs,
             };
-            // No copy goes to a site of what only that site has defined, so a delete or a switch must go there itself.
-            if audience == Audience::Hubs && !matches!(edit.value, Value::Defined { .. }) {
-                let definition = Subject::definition(edit.subject.namespace, &edit.subject.name);
-                let sites: Vec<Name> =
-                    self.known.catalog.sites_overriding(&definition).into_iter().cloned().collect();
-                for site in sites {
-                    self.write(Audience::Orders(site), Record::Edit(edit.clone()));
-                }
-            }
             self.write(audience, Record::Edit(edit));
         }
     }

@@ -64,6 +64,15 @@ impl History {
         self.editions.iter().chain(self.copy.as_deref())
     }
 
+    /// Where the site's copy is in `published`, or else would be.
+    fn place_of(&self, site: &Name) -> Result<usize, usize> {
+        self.published.binary_search_by(|copy| copy.site.cmp(site))
+    }
+
+    fn published_at(&self, site: &Name) -> Option<&Published> {
+        self.place_of(site).ok().map(|at| &self.published[at])
+    }
+
     /// The editions that compete, among those whose scope is `visible`.
     fn heads(&self, visible: impl Fn(&Scope) -> bool + Copy) -> impl Iterator<Item = &Edition> {
         let all = self.all().filter(move |edition| visible(&edition.scope));
@@ -107,6 +116,8 @@ impl History {
 pub struct Catalog {
     #[serde(deserialize_with = "crate::model::codec::packed")]
     histories: BTreeMap<Subject, History>,
+    /// The sites whose own edit a hub's has replaced, each with the generation that it must hear of.
+    overruled: BTreeMap<Subject, BTreeMap<Name, u64>>,
     /// While there has never been a switch, a launch looks nothing up.
     has_switches: bool,
 }
@@ -125,12 +136,18 @@ impl Catalog {
 
     pub(super) fn fold_edit(&mut self, scope: Scope, Edit { subject, version, value }: Edit) {
         let new = Edition { scope, version, value };
-        let editions = &mut self.history_mut(subject).editions;
+        let editions = &mut self.history_mut(subject.clone()).editions;
         let replaces = |a: &Edition, b: &Edition| a.scope.covers(&b.scope) && a.version.replaces(&b.version);
-        if !editions.iter().any(|old| *old == new || replaces(old, &new)) {
-            let mut kept = std::mem::take(editions).into_vec();
-            kept.retain(|old| !replaces(&new, old));
-            *editions = inserted(kept, 0, new);
+        if editions.iter().any(|old| *old == new || replaces(old, &new)) {
+            return;
+        }
+        let (replaced, kept): (Vec<_>, _) =
+            std::mem::take(editions).into_vec().into_iter().partition(|old| replaces(&new, old));
+        let needs_copies = new.scope == Scope::Fleet && !subject.namespace.is_fleet_wide();
+        let generation = new.version.generation;
+        *editions = inserted(kept, 0, new);
+        for site in replaced.iter().filter(|_| needs_copies).filter_map(|old| old.scope.site()) {
+            self.overruled.entry(subject.clone()).or_default().insert(site.clone(), generation);
         }
     }
 
@@ -145,7 +162,7 @@ impl Catalog {
         let (generation, digest, withdrawn) =
             (version.generation, digest(&version, &value), value == Value::Absent);
         let new = Published { site: site.clone(), revision, generation, digest, withdrawn };
-        match history.published.binary_search_by(|old| old.site.cmp(site)) {
+        match history.place_of(site) {
             Ok(at)
                 if (history.published[at].revision, history.published[at].digest) >= (revision, digest) =>
             {
@@ -170,10 +187,8 @@ impl Catalog {
 
     /// Whether it is the site's latest.
     pub(super) fn holds_copy(&self, site: &Name, SiteCopy { revision, edit }: &SiteCopy) -> bool {
-        let published = self.histories.get(&edit.subject).map_or(&[][..], |history| &history.published);
-        let found = published.binary_search_by(|copy| copy.site.cmp(site)).map(|at| &published[at]);
-        found
-            .is_ok_and(|copy| (copy.revision, copy.digest) == (*revision, digest(&edit.version, &edit.value)))
+        let latest = self.histories.get(&edit.subject).and_then(|history| history.published_at(site));
+        latest.is_some_and(|it| (it.revision, it.digest) == (*revision, digest(&edit.version, &edit.value)))
     }
 
     pub fn current(&self, subject: &Subject, viewpoint: &Scope) -> Option<&Edition> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Catalog, Edition, History, Inventory, digest};
+use super::{Catalog, Edition, History, Inventory, Published, digest};
 use crate::engine::{Known, Node};
 use crate::model::definition::{Definition, Group, Kind};
 use crate::model::edit::{Edit, Namespace, Part, SiteCopy, Subject, Value};
@@ -13,8 +13,19 @@ use crate::model::stream::Audience;
 impl Catalog {
     pub(super) fn is_published(&self, target: &Name, site: &Name) -> bool {
         let history = self.histories.get(&Subject::definition(Namespace::Target, target));
-        history
-            .is_some_and(|history| history.published.iter().any(|copy| copy.site == *site && !copy.withdrawn))
+        history.and_then(|history| history.published_at(site)).is_some_and(|copy| !copy.withdrawn)
+    }
+
+    /// The sites that have had a copy of the subject, or an edit of their own that a hub has replaced.
+    fn acquainted(&self, subject: &Subject) -> impl Iterator<Item = &Name> + use<'_> {
+        let copies = self.histories.get(subject).into_iter().flat_map(|history| &history.published);
+        copies.map(|copy| &copy.site).chain(self.overruled.get(subject).into_iter().flat_map(BTreeMap::keys))
+    }
+
+    /// Whether the site's last copy is older than a hub's edit that has replaced the site's own.
+    fn is_unaware(&self, subject: &Subject, site: &Name, last: Option<&Published>) -> bool {
+        let generation = self.overruled.get(subject).and_then(|sites| sites.get(site));
+        generation.copied() > last.map(|last| last.generation)
     }
 }
 
@@ -64,9 +75,15 @@ impl<'a> Needs<'a> {
         let mut sites = self.definition(subject.namespace, &subject.name);
         if subject.part != Part::Definition {
             // A site that no longer needs the definition may still have a run that the switch must hold.
-            let definition = Subject::definition(subject.namespace, &subject.name);
-            let told = self.known.catalog.histories.get(&definition).into_iter().flat_map(|it| &it.published);
-            sites = sites.into_keys().chain(told.map(|copy| &copy.site)).map(|site| (site, None)).collect();
+            let (catalog, definition) =
+                (&self.known.catalog, Subject::definition(subject.namespace, &subject.name));
+            // What only a site has defined is not in the fleet's view, unless it is a target.
+            let authors = catalog
+                .sites_overriding(&definition)
+                .into_iter()
+                .filter(|_| subject.namespace != Namespace::Target);
+            let all = sites.into_keys().chain(catalog.acquainted(&definition)).chain(authors);
+            sites = all.map(|site| (site, None)).collect();
         }
         sites
     }
@@ -136,7 +153,7 @@ impl Node {
         {
             let mut needed = needs.of(subject);
             let sites: BTreeSet<&Name> =
-                needed.keys().copied().chain(history.published.iter().map(|copy| &copy.site)).collect();
+                needed.keys().copied().chain(self.known.catalog.acquainted(subject)).collect();
             for site in sites {
                 let Some(original) = needs.original(subject, history, site) else { continue };
                 let value = match needed.remove(site) {
@@ -147,16 +164,13 @@ impl Node {
                         Value::Defined { kind: Kind::Group, body }
                     }
                 };
-                let last = history
-                    .published
-                    .binary_search_by(|copy| copy.site.cmp(site))
-                    .ok()
-                    .map(|at| &history.published[at]);
-                // A site that no longer needs a definition hears of no later version.
-                let current = last.map_or(value == Value::Absent, |last| {
+                let last = history.published_at(site);
+                // A site that does not need a definition hears of no later version, unless that ends its own.
+                let needless = value == Value::Absent && !self.known.catalog.is_unaware(subject, site, last);
+                let current = last.map_or(needless, |last| {
                     last.digest == digest(&original.version, &value)
                         || last.generation > original.version.generation
-                        || (last.withdrawn && value == Value::Absent)
+                        || (last.withdrawn && needless)
                 });
                 if !current {
                     let revision = last.map_or(0, |last| last.revision).saturating_add(1);
