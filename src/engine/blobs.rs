@@ -10,7 +10,7 @@ use crate::model::codec;
 use crate::model::definition::Definition;
 use crate::model::frame::Item;
 use crate::model::grant::{Scope, Seat};
-use crate::model::id::{Hash, PublicKey};
+use crate::model::id::Hash;
 use crate::model::marks::Marks;
 use crate::model::name::Name;
 use crate::model::plan::Header;
@@ -148,8 +148,11 @@ impl Blobs {
     }
 
     fn entitles(&self, Lead { audience, by_a_hub }: &Lead, hash: &Hash) -> bool {
-        let bound = |byte| StreamId { audience: audience.clone(), author: PublicKey([byte; 32]) };
-        *by_a_hub || self.proven.range(bound(0)..=bound(u8::MAX)).any(|(_, proven)| proven.contains_key(hash))
+        *by_a_hub
+            || self
+                .proven
+                .range(StreamId::all_for(audience.clone()))
+                .any(|(_, proven)| proven.contains_key(hash))
     }
 
     /// Like `readable_by`, for any node of the site.

@@ -101,6 +101,9 @@ pub fn stepped(earlier: Now, later: Now) -> bool {
 /// Nothing announces that the wall clock was set, so a wait for a time of day looks again this often.
 pub const WALL_CLOCK_GLANCE: Period = Period::seconds(30);
 
+/// Any later than this, and a schedule's time counts as missed.
+pub const ON_TIME: Period = Period::minutes(1);
+
 /// When to wake for a time of day.
 pub fn wake_for(time: WallTime, now: Now) -> SteadyTime {
     now.steady + time.since(now.wall).clamp(Period(1), WALL_CLOCK_GLANCE)

@@ -142,10 +142,8 @@ impl Node {
             Note::Member(grant) => self.admit(grant),
             Note::Word { key, word } => drop(self.peers.words.insert(key, word)),
             Note::ClockTrusted => {
-                self.site.charter_due = true;
                 self.known.clock.trust();
-                self.runs.reconsider_all();
-                self.schedules.forget_timetables();
+                self.look_at_all_work_again();
             }
         }
     }

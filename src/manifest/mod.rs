@@ -40,7 +40,8 @@ pub use schema::schema;
 pub use script::script;
 pub use spreadsheet::import_targets;
 
-use crate::model::definition::{Document, Kind};
+use crate::model::definition::Document;
+use crate::model::edit::Namespace;
 use crate::model::fault::{Fault, Spot};
 use crate::model::id::Hash;
 use crate::model::limits::DOCUMENTS_PER_APPLY;
@@ -93,7 +94,7 @@ impl Manifest {
         let mut seen = HashMap::with_capacity(found.len());
         for (document, places) in found.iter().take_while(|_| !problems.is_full()) {
             let kind = document.definition.kind();
-            let namespace = if kind == Kind::Workflow { Kind::Task } else { kind };
+            let namespace = Namespace::from(kind);
             if let Some((first_kind, first)) = seen.insert((namespace, &document.name), (kind, places.name)) {
                 let hint = if first_kind == kind {
                     "rename or remove one of them"

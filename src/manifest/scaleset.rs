@@ -1,5 +1,7 @@
 //! A scale set.
 
+use std::collections::HashSet;
+
 use super::document::mark;
 use super::fields::Fields;
 use super::files::Folder;
@@ -46,16 +48,11 @@ fn policy(fields: &Fields) -> Policy {
         max_unhealthy: fields.get("max_unhealthy", value::share),
         pause: fields.get("pause", value::period_or_zero),
     });
-    let mut zones: Vec<String> = Vec::new();
-    fields.list("zones", |node| match value::label(node)? {
-        zone if zones.contains(&zone) => {
-            Err(Problem::new(node.span, format!("the zone {} is already listed", quote(&zone)))
-                .hint("remove one"))
-        }
-        zone => {
-            zones.push(zone);
-            Ok(())
-        }
+    let mut listed = HashSet::new();
+    let zones = fields.list("zones", |node| match value::label(node)? {
+        zone if listed.insert(zone.clone()) => Ok(zone),
+        zone => Err(Problem::new(node.span, format!("the zone {} is already listed", quote(&zone)))
+            .hint("remove one")),
     });
     Policy {
         mode: fields.get("mode", |node| value::choice(node, MODES)).unwrap_or_default(),

@@ -16,6 +16,7 @@ use crate::model::time::Period;
 
 pub fn service(fields: &Fields, folder: &mut Folder, spots: &mut Vec<(Spot, Span)>) -> Service {
     mark(spots, fields, &[("site", Spot::Site)]);
+    spots.extend(fields.items("prefer").enumerate().map(|(index, item)| (Spot::Prefer(index), item.span)));
     if !fields.at_most_one_rival() && fields.node("start").is_none() {
         fields.missing("`run`, `command` or `start`");
     } else if fields.node("stop").is_none() {

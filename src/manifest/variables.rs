@@ -110,7 +110,7 @@ pub fn property(name: &str, node: &Node, bytes: &mut usize) -> Checked<String> {
         let message = format!("this target's properties take more than {}", size(PROPERTY_BYTES_PER_TARGET));
         return Err(Problem::new(node.span, message).hint("put long text in a file that a task lists"));
     }
-    if name == TIMEZONE_PROPERTY && time_zone(text).is_none() {
+    if name.eq_ignore_ascii_case(TIMEZONE_PROPERTY) && time_zone(text).is_none() {
         let database = jiff::tz::TimeZoneDatabase::bundled();
         let zones: Vec<_> = database.available().collect();
         return Err(Problem::new(node.span, format!("unknown time zone {}", quote(text)))

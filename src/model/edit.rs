@@ -7,7 +7,7 @@ use super::id::Incarnation;
 use super::name::Name;
 use super::record::Payload;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Namespace {
     Target,
     Group,

@@ -35,4 +35,6 @@ pub enum Spot {
     Image,
     /// A schedule's `scaleset`.
     Scaleset,
+    /// By index in a service's `prefer`.
+    Prefer(usize),
 }

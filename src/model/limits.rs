@@ -23,6 +23,9 @@ pub const FILES_PER_APPLY: usize = 10_000;
 pub const FILE_LISTINGS_PER_APPLY: usize = 1_000_000;
 /// Rows in one `invite --from`.
 pub const NODES_PER_INVITE: usize = 100_000;
+/// The names of the sites that one relay carries, together. Its credential must fit a greeting.
+pub const CARRIED_SITES_BYTES: usize = 12 * KIB;
+
 pub const STEPS_PER_WORKFLOW: usize = 100_000;
 /// Levels in a tree of targets, the root included.
 pub const TARGET_DEPTH: usize = 1_000;

@@ -12,10 +12,6 @@ use super::stream::Position;
 pub struct Marks(BTreeMap<Incarnation, u64>);
 
 impl Marks {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub fn count(&self, incarnation: Incarnation) -> u64 {
         self.0.get(&incarnation).copied().unwrap_or(0)
     }

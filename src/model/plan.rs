@@ -10,7 +10,7 @@ use super::codec::{self, Malformed};
 use super::definition::Values;
 use super::id::{Hash, Ordinal, PublicKey};
 use super::limits::{ASSIGNMENTS_PER_RUN, TARGET_DEPTH, WAITS_PER_RUN};
-use super::name::Name;
+use super::name::{Name, env_word};
 use super::user::Person;
 use super::work::Stretch;
 
@@ -95,6 +95,12 @@ impl Properties {
     /// Case does not count, as it does not in a job's environment or a spreadsheet's header.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    /// For a job's environment, in which later entries win, so that the first of the layers has the last word.
+    pub fn variables<'a>(layers: impl Iterator<Item = &'a Self>) -> impl Iterator<Item = (String, String)> {
+        let properties = Vec::from_iter(layers).into_iter().rev().flat_map(Self::iter);
+        properties.map(|(name, value)| (format!("OUTSTATION_PROP_{}", env_word(name)), value.to_owned()))
     }
 
     pub fn values(&self) -> Values {

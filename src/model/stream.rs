@@ -1,6 +1,7 @@
 //! Append-only streams with one writer, and the hash chain through their records.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use bytes::Bytes;
 use ed25519_dalek::Signature;
@@ -41,6 +42,16 @@ impl fmt::Display for Audience {
 pub struct StreamId {
     pub audience: Audience,
     pub author: PublicKey,
+}
+
+impl StreamId {
+    /// Those of every author.
+    pub fn all_for(audience: Audience) -> RangeInclusive<Self> {
+        Self { audience: audience.clone(), author: PublicKey::LOWEST }..=Self {
+            audience,
+            author: PublicKey::HIGHEST,
+        }
+    }
 }
 
 /// A place in a stream. Each incarnation counts its records from 1.

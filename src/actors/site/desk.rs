@@ -157,12 +157,7 @@ impl Post {
             let refusal = Refusal::new("the site has a majority, so there is nothing to recover");
             return Err(refusal.hint("`outstation site remove` takes a dead node out of the group"));
         }
-        let reached = self
-            .shared
-            .call(|node| {
-                node.peers().connections().filter(|it| it.answering).map(|it| it.key).collect::<Vec<_>>()
-            })
-            .await?;
+        let reached = self.shared.call(|node| node.peers().answering().collect::<Vec<_>>()).await?;
         let charter = self.charter.borrow().clone();
         for (name, mate) in charter.mates.iter().filter(|(name, _)| *name != self.name()) {
             match (reached.contains(&mate.key), without.contains(name)) {

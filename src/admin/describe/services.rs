@@ -16,7 +16,7 @@ pub fn services(node: &Node, only: Option<&Name>) -> Result<Vec<views::Service>,
         .filter_map(|(name, edition)| {
             let site = known.site_of(&known.definition(edition.definition()?.1)?)?;
             let holders: Option<views::Holders> = node.site().bulletin(&site, Topic::Service(name.clone()));
-            let connected = |key| node.peers().connections().any(|it| it.key == key && it.answering);
+            let connected = |key| node.peers().answering().any(|it| it == key);
             let heard = known
                 .site_mates(&site)
                 .filter_map(|it| if connected(it.grant.key) { Some(known.now.wall) } else { it.heard });

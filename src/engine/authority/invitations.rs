@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::{Node, Refusal};
+use crate::model::codec;
 use crate::model::entry::Note;
 use crate::model::grant::{Credential, Grant, Role, Seat};
 use crate::model::id::{Hash, PublicKey};
+use crate::model::limits::CARRIED_SITES_BYTES;
 use crate::model::name::Name;
 use crate::model::record::Record;
 use crate::model::stream::Audience;
@@ -97,6 +99,11 @@ impl Node {
         }
         if !seat.carries.is_empty() && seat.role != Role::Relay {
             return Err(Refusal::new("only a relay can have more than one site"));
+        }
+        if codec::encode(&seat.carries).len() > CARRIED_SITES_BYTES {
+            let message =
+                format!("the names of a relay's sites can take at most {CARRIED_SITES_BYTES} bytes");
+            return Err(Refusal::new(message).hint("share the sites among several relays"));
         }
         if let Some(former) = seat.replaces.and_then(|key| members.get(&key)).map(|member| &member.grant) {
             let Seat { name: old, site, role, .. } = &former.seat;

@@ -21,12 +21,6 @@ use crate::model::work::Phase;
 /// Why its connections are closed.
 pub const REVOKED: &str = "the key has been revoked";
 
-fn incarnations(stream: &Stream) -> impl Iterator<Item = Incarnation> {
-    let mut all = stream.floor_marks();
-    all.extend(stream.heads());
-    all.positions().map(|position| position.incarnation).collect::<Vec<_>>().into_iter()
-}
-
 impl Known {
     /// A node never voids its own records, or it would write each of them again and again.
     fn revoked_author(&self, key: &PublicKey) -> Option<&Grant> {
@@ -88,7 +82,9 @@ impl Known {
     pub(in crate::engine) fn has_inherited(&self) -> bool {
         let holds_all_of = |former: &Grant| {
             let reaches = self.streams_of(former.key).flat_map(|(id, stream)| {
-                incarnations(stream).map(move |it| (Tag::of_branch(id, it), stream.reach(it)))
+                Vec::from_iter(
+                    stream.extent().positions().map(|it| (Tag::of_branch(id, it.incarnation), it.count)),
+                )
             });
             let (reaches, revocations) = (reaches.collect::<BTreeMap<_, _>>(), &self.members.revocations);
             revocations.listed(former).all(|tag| {
@@ -163,9 +159,9 @@ impl Node {
         let (known, mut kept, mut heads) = (&self.known, BTreeMap::new(), Vec::new());
         for (id, stream) in known.streams_of(key) {
             heads.extend(stream.heads().map(|head| (id.clone(), head)));
-            kept.extend(incarnations(stream).map(|it| {
+            kept.extend(stream.extent().positions().map(|Position { incarnation: it, count: head }| {
                 let hash = stream.branch(it).map(|branch| branch.hash.prefix());
-                (Tag::of_branch(id, it), Kept { pruned: stream.floor(it), head: stream.reach(it), hash })
+                (Tag::of_branch(id, it), Kept { pruned: stream.floor(it), head, hash })
             }));
         }
         let granted = known.members.ever().map(|member| &member.grant).filter(|grant| grant.issuer == key);

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::scalesets;
+use super::{NODE_TYPE, scalesets};
 use crate::engine::tasking::{Recipe, check_scheduled, resolve_params};
 use crate::engine::{Known, Refusal};
 use crate::model::definition::{Definition, Document, Kind, Schedule, Target, Task, Workflow};
@@ -11,6 +11,7 @@ use crate::model::fault::{Fault, Spot};
 use crate::model::id::Hash;
 use crate::model::limits::{BLOB_BYTES, TARGET_DEPTH};
 use crate::model::name::Name;
+use crate::model::service::Service;
 
 /// Checking stops here. Each fault searches all names for the nearest.
 const FAULTS_REPORTED: usize = 20;
@@ -67,7 +68,10 @@ pub fn check(known: &Known, documents: &[Document], files: &BTreeSet<Hash>) -> V
             Definition::Workflow(workflow) => checker.workflow(index, name, workflow),
             Definition::Schedule(schedule) => checker.schedule(index, schedule),
             Definition::Task(_) => {}
-            Definition::Service(service) => checker.site(index, service.site.as_ref()),
+            Definition::Service(service) => {
+                checker.site(index, service.site.as_ref());
+                checker.prefer(index, service);
+            }
             Definition::Client(client) => checker.service(index, client.service.as_ref()),
             Definition::Scaleset(set) => {
                 checker.site(index, set.site.as_ref());
@@ -272,6 +276,25 @@ impl<'a> Checker<'a> {
                 me.site
             ));
             self.fault(index, Spot::Site, refusal.hint("apply this at a hub"));
+        }
+    }
+
+    /// A node that has yet to join is known by its target, unless its whole site is still to come.
+    fn prefer(&mut self, index: usize, Service { site, prefer, .. }: &Service) {
+        let known = self.known;
+        let Some(site) = site.as_ref().filter(|site| known.site_mates(site).next().is_some()) else { return };
+        for (at, name) in prefer.iter().enumerate() {
+            let member = known.members.last_named(name.as_str()).filter(|member| !member.revoked);
+            let is_there = match (member.map(|it| &it.grant.seat), self.document(Namespace::Target, name)) {
+                (Some(seat), _) => seat.site == *site,
+                (None, Some(Definition::Target(target))) => target.kind == NODE_TYPE,
+                (None, _) => known.inventory().named(name.as_str()).is_some_and(|it| &*it.kind == NODE_TYPE),
+            };
+            if !is_there {
+                let refusal = Refusal::new(format!("the site `{site}` has no node named `{name}`"));
+                let hint = "`outstation nodes` lists them; for one that has yet to join, define a target of type `node`";
+                self.fault(index, Spot::Prefer(at), refusal.hint(hint));
+            }
         }
     }
 

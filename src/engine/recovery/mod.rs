@@ -162,7 +162,7 @@ impl Node {
         held
     }
 
-    fn look_at_all_work_again(&mut self) {
+    pub(super) fn look_at_all_work_again(&mut self) {
         self.runs.reconsider_all();
         self.schedules.forget_timetables();
         self.site.charter_due = true;

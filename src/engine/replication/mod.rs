@@ -16,5 +16,5 @@ mod streams;
 mod syncing;
 
 pub(super) use self::exchange::needs_clearing;
-pub use self::peers::{Direction, PeerStatus, Peers};
+pub use self::peers::{Direction, Peers};
 pub use self::streams::{Rejection, Stream, Streams};

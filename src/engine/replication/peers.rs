@@ -63,14 +63,6 @@ pub struct Peers {
     pub(in crate::engine) words: BTreeMap<PublicKey, Word>,
 }
 
-pub struct PeerStatus {
-    pub id: PeerId,
-    pub key: PublicKey,
-    /// Another connection carries its traffic.
-    pub resting: bool,
-    pub answering: bool,
-}
-
 impl Peers {
     pub(in crate::engine) fn note_change(&mut self, stream: &StreamId) {
         if !self.connected.is_empty() && !self.changed.contains(stream) {
@@ -82,14 +74,9 @@ impl Peers {
         self.timers.values().min().copied()
     }
 
-    pub fn connections(&self) -> impl Iterator<Item = PeerStatus> {
-        let status = |(id, peer): (&PeerId, &Peer)| PeerStatus {
-            id: *id,
-            key: peer.grant.key,
-            resting: peer.exchange.is_none(),
-            answering: peer.answering,
-        };
-        self.connected.iter().map(status)
+    /// The nodes at the other end of the connections that answer.
+    pub fn answering(&self) -> impl Iterator<Item = PublicKey> {
+        self.connected.values().filter(|peer| peer.answering).map(|peer| peer.grant.key)
     }
 
     pub(in crate::engine) fn forked(&self) -> impl Iterator<Item = &StreamId> {

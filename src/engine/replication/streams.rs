@@ -82,11 +82,16 @@ impl Stream {
         self.branch(incarnation).map_or(0, |branch| branch.head.count).max(self.floor(incarnation))
     }
 
-    /// How many records were ever written to it, so far as this node knows.
-    pub fn length(&self) -> u64 {
+    /// The `reach` of every incarnation.
+    pub fn extent(&self) -> Marks {
         let mut all = self.floor_marks();
         all.extend(self.heads());
-        all.records()
+        all
+    }
+
+    /// How many records were ever written to it, so far as this node knows.
+    pub fn length(&self) -> u64 {
+        self.extent().records()
     }
 
     fn whole_at(&self) -> impl Iterator<Item = Position> {
@@ -137,8 +142,7 @@ impl Streams {
     }
 
     pub fn of(&self, audience: Audience) -> impl Iterator<Item = (&StreamId, &Stream)> {
-        let bound = |byte| StreamId { audience: audience.clone(), author: PublicKey([byte; 32]) };
-        self.0.range(bound(0)..=bound(u8::MAX))
+        self.0.range(StreamId::all_for(audience))
     }
 
     pub(super) fn readable_by(&self, seat: &Seat) -> Vec<(&StreamId, &Stream)> {

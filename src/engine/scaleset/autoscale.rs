@@ -6,15 +6,13 @@ use std::num::NonZeroU32;
 use jiff::tz::TimeZone;
 
 use super::{Move, Plan, Set};
-use crate::engine::clock::wake_for;
+use crate::engine::clock::{ON_TIME, wake_for};
 use crate::model::definition::Missed;
 use crate::model::name::Name;
 use crate::model::scaleset::{Autoscale, Resizing, Rule};
 use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
 const COOLDOWN: Period = Period::minutes(5);
-/// Any later than this, and a schedule's time counts as missed.
-const ON_TIME: Period = Period::minutes(1);
 
 /// The capacity that these readings ask for. There is one for each rule, and `None` for a metric that failed.
 pub fn wanted(autoscale: &Autoscale, capacity: u32, readings: &[Option<f64>]) -> u32 {

@@ -15,6 +15,4 @@ pub mod view;
 pub use self::command::{Command, Done, Move, Report, Sets};
 pub use self::placement::{Host, Place};
 pub use self::planner::{Plan, Planner};
-pub use self::state::{
-    Cause, Goal, Health, HoldReason, Instance, Made, Notice, Operation, Set, Spec, is_allowed,
-};
+pub use self::state::{Cause, Goal, Health, HoldReason, Instance, Made, Notice, Operation, Set, Spec};

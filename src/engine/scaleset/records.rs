@@ -137,7 +137,7 @@ impl Ledger {
         site: &Name,
     ) -> impl Iterator<Item = (PublicKey, &RemoteOrder)> {
         let of_site =
-            self.orders.range((site.clone(), PublicKey([0; 32]))..=(site.clone(), PublicKey([255; 32])));
+            self.orders.range((site.clone(), PublicKey::LOWEST)..=(site.clone(), PublicKey::HIGHEST));
         of_site.flat_map(|((_, author), pending)| pending.orders.values().map(|order| (*author, order)))
     }
 

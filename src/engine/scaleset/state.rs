@@ -166,7 +166,7 @@ pub enum Operation {
 }
 
 /// The protection table. What names an instance, or deletes its set, never asks.
-pub fn is_allowed(operation: Operation, protection: Protection) -> bool {
+fn is_allowed(operation: Operation, protection: Protection) -> bool {
     match operation {
         Operation::Eviction => protection == Protection::None,
         Operation::SetWide => protection != Protection::SetActions,

@@ -11,7 +11,8 @@ use crate::model::definition::{Definition, Selector};
 use crate::model::edit::{Namespace, Subject};
 use crate::model::grant::Role;
 use crate::model::id::{Hash, PublicKey};
-use crate::model::name::{Name, env_word};
+use crate::model::name::Name;
+use crate::model::plan::Properties;
 use crate::model::site::GroupId;
 
 /// The property that says where clients reach a node, if that is not the host that it advertises.
@@ -104,22 +105,26 @@ impl Node {
             charter.mates.insert(grant.seat.name.clone(), mate);
         }
         if let Some((inventory, own)) = inventory.and_then(|it| Some((it, it.find(me.seat.name.as_str())?))) {
-            let line: Vec<u32> = inventory.line(own).collect();
-            let properties = line.into_iter().rev().flat_map(|index| inventory.get(index).properties.iter());
-            charter.properties = properties
-                .map(|(name, value)| (format!("OUTSTATION_PROP_{}", env_word(name)), value.to_owned()))
-                .collect();
+            let line = inventory.line(own).map(|index| &inventory.get(index).properties);
+            charter.properties = Properties::variables(line).collect();
         }
         charter
     }
 
-    fn standing(&self, definition: Definition) -> Standing {
-        let select = match &definition {
-            Definition::Service(service) => service.select.as_ref(),
+    fn standing(&self, mut definition: Definition) -> Standing {
+        let version = Hash::of(&definition.to_bytes());
+        let select = match &mut definition {
+            Definition::Service(service) => {
+                let aliases = self.known.members.aliases();
+                for name in &mut service.prefer {
+                    *name = aliases.get(name).unwrap_or(name).clone();
+                }
+                service.select.as_ref()
+            }
             Definition::Client(client) => client.select.as_ref(),
             _ => None,
         };
-        Standing { nodes: self.eligible(select), version: Hash::of(&definition.to_bytes()), definition }
+        Standing { nodes: self.eligible(select), version, definition }
     }
 
     fn eligible(&self, select: Option<&Selector>) -> Vec<Name> {

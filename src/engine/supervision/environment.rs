@@ -5,6 +5,7 @@ use crate::engine::site::STEP_TTL;
 use crate::engine::tasking::{Facts, Live};
 use crate::model::job::{Guard, Job, JobId};
 use crate::model::name::{Name, env_word};
+use crate::model::plan::Properties;
 
 /// All outputs in one job's environment. Linux starts no program whose environment is too large.
 const OUTPUT_VARIABLES_BYTES: usize = 256 * 1024;
@@ -36,18 +37,14 @@ pub fn job(id: JobId, attempt: u32, index: usize, live: &Live, facts: &Facts, kn
         set(&format!("PARAM_{}", env_word(name)), value);
     }
 
-    // Later entries win, so the node's go first and the target's own last.
     let inventory = known.inventory();
     let node = inventory
         .find(me.name.as_str())
         .into_iter()
         .flat_map(|node| inventory.line(node))
         .map(|it| &inventory.get(it).properties);
-    let layers: Vec<_> =
-        plan.line(plan.assignments[index].target).map(|target| &target.properties).chain(node).collect();
-    for (name, value) in layers.into_iter().rev().flat_map(|properties| properties.iter()) {
-        set(&format!("PROP_{}", env_word(name)), value);
-    }
+    let targets = plan.line(plan.assignments[index].target).map(|target| &target.properties);
+    env.extend(Properties::variables(targets.chain(node)));
     env.extend(output_variables(index, live, facts, &me.site));
 
     // Steps share a folder, so each may come across the others' secrets.

@@ -10,6 +10,8 @@ const ATTEMPTS: u32 = 3;
 const BACKOFF: Period = Period::seconds(1);
 /// The backoff doubles up to this, or stays as it is if it starts higher.
 const LONGEST_BACKOFF: Period = Period::minutes(10);
+/// While a target is not reachable no attempt is spent, so a backoff of zero must double too.
+const LEAST_BACKOFF_UNREACHABLE: Period = Period(1);
 /// `EX_TEMPFAIL`.
 const NOT_REACHABLE: &[u8] = &[75];
 const GIVE_UP: Period = Period::days(7);
@@ -34,11 +36,10 @@ fn reboot_wait(rule: &StepRule) -> Period {
 pub fn lasts(rule: &StepRule, status: &Status) -> Option<Period> {
     match status.phase {
         Phase::Retrying => {
-            let first = rule.job.retry.backoff.unwrap_or(BACKOFF);
-            let tries = if status.unreachable > 0 {
-                status.unreachable
-            } else {
-                status.attempts.saturating_sub(status.forgiven)
+            let backoff = rule.job.retry.backoff.unwrap_or(BACKOFF);
+            let (first, tries) = match status.unreachable {
+                0 => (backoff, status.attempts.saturating_sub(status.forgiven)),
+                tries => (backoff.max(LEAST_BACKOFF_UNREACHABLE), tries),
             };
             let doubled =
                 tries.checked_sub(1).map_or(0, |doublings| first.0.saturating_mul(1 << doublings.min(32)));

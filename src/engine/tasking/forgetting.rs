@@ -50,7 +50,7 @@ impl Runs {
 
     /// This node's own runs that have ended and owe nothing, the latest first.
     pub(in crate::engine) fn finished(&self, known: &Known) -> Vec<(RunId, Summary)> {
-        let loaded = self.loaded().filter(|run| run.is_at_rest(known));
+        let loaded = self.loaded().filter(|run| run.is_over(known));
         let loaded = loaded.filter_map(|run| Some((run.id, run.summary(known)?)));
         let own = |summary: &Summary| summary.author == known.me.key;
         let shelved = self.shelved.iter().filter_map(|(id, shelved)| {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use super::facts::{Changed, Facts};
-use super::live::Live;
+use super::live::{Live, Ownership};
 use super::recipe::Recipes;
 use crate::engine::Known;
 use crate::model::id::{Hash, PublicKey, RunId};
@@ -180,17 +180,20 @@ impl Run {
 
     /// Nothing will happen to it unless another record comes, so it may leave memory.
     pub(super) fn is_at_rest(&self, known: &Known) -> bool {
+        let has_joined = |owner: &Ownership| owner.key.is_some() || owner.assignments.is_empty();
         match &self.live {
-            Ok(live) => {
-                let all_joined =
-                    live.owners.iter().all(|owner| owner.key.is_some() || owner.assignments.is_empty());
-                live.tally.open == 0
-                    && all_joined
-                    && self.facts.plans.keys().all(|size| *size <= live.size)
-                    && self.owes_nothing(live, known)
-            }
+            Ok(live) => self.is_over(known) && live.owners.iter().all(has_joined),
             Err(unready) => *unready == Unready::Unheard,
         }
+    }
+
+    /// It has ended and owes nothing, although an owner that joins would still be told of it.
+    pub(super) fn is_over(&self, known: &Known) -> bool {
+        self.live.as_ref().is_ok_and(|live| {
+            live.tally.open == 0
+                && self.facts.plans.keys().all(|size| *size <= live.size)
+                && self.owes_nothing(live, known)
+        })
     }
 
     fn owes_nothing(&self, live: &Live, known: &Known) -> bool {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hold::zone;
 use super::submit::Work;
-use crate::engine::clock::{WALL_CLOCK_GLANCE, wake_for};
+use crate::engine::clock::{ON_TIME, WALL_CLOCK_GLANCE, wake_for};
 use crate::engine::{Known, Node, Refusal};
 use crate::model::calendar::TIMEZONE_PROPERTY;
 use crate::model::definition::{Definition, Missed, Schedule};
@@ -19,8 +19,6 @@ use crate::model::name::Name;
 use crate::model::plan::Source;
 use crate::model::time::{Now, Period, SteadyTime, WallTime};
 
-/// Any later than this, and a time counts as missed.
-const ON_TIME: Period = Period::minutes(1);
 /// `missed: all` makes up no more runs than this, and lets no more wait on one root.
 const RUNS_MADE_UP: usize = 100;
 /// Listing the duties reads the whole inventory and each duty's workflow, so while edits or blobs stream in, each

@@ -2,13 +2,16 @@
 
 mod approvals;
 mod authority;
+mod bounds;
 mod calendar;
 mod expansion;
 mod flow;
 mod inventory;
 mod needs;
+mod overruling;
 mod pruning;
 mod records;
+mod references;
 mod replacing;
 mod revoking;
 mod rollouts;
