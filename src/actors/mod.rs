@@ -7,7 +7,7 @@
 
 mod admin;
 mod budget;
-mod bundles;
+pub mod bundles;
 mod cargo;
 mod deeds;
 mod dialer;
@@ -49,6 +49,7 @@ use self::deeds::Doer;
 use self::evaluator::Evaluator;
 use self::shared::Shared;
 pub use self::shelf::StoreShelf;
+pub use self::site::sets::http as metadata;
 use self::site::{Competitor, News};
 use self::supervisor::Supervisor;
 use self::switchboard::Switchboard;

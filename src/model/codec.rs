@@ -3,7 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use bincode::BorrowDecode;
 use bincode::config::standard;
+use bincode::de::read::SliceReader;
+use bincode::de::{Decoder, DecoderImpl};
+use bincode::serde::BorrowCompat;
 use serde::de::{self, DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -11,6 +15,8 @@ use super::limits::BLOB_BYTES;
 
 /// Without a limit, nine bytes can claim a length that aborts the process.
 const DECODE_BYTES: usize = 4 * BLOB_BYTES;
+/// bincode counts a number at its full width, although it may have been written as one byte.
+const DECODED_PER_BYTE: usize = size_of::<u128>();
 
 #[derive(Debug, thiserror::Error)]
 #[error("malformed data: {0}")]
@@ -28,8 +34,12 @@ pub fn encode_into(value: &impl Serialize, bytes: &mut Vec<u8>) {
 
 /// Bytes after the value are ignored, which lets a later version append fields.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
-    bincode::serde::decode_from_slice(bytes, standard().with_limit::<DECODE_BYTES>())
-        .map(|(value, _)| value)
+    let mut decoder = DecoderImpl::new(SliceReader::new(bytes), standard().with_limit::<DECODE_BYTES>(), ());
+    // The limit is a constant, and a text is allocated before it is read. So what these bytes cannot need is used up first.
+    decoder
+        .claim_bytes_read(DECODE_BYTES.saturating_sub((bytes.len() + 1).saturating_mul(DECODED_PER_BYTE)))
+        .and_then(|()| BorrowCompat::borrow_decode(&mut decoder))
+        .map(|BorrowCompat(value)| value)
         .map_err(|error| Malformed(error.to_string()))
 }
 
@@ -71,5 +81,18 @@ pub mod base64 {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
         BASE64.decode(String::deserialize(from)?.as_bytes()).map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_length_is_refused_before_memory_is_taken_for_it() {
+        let claim = encode(&(200_u64 << 20));
+        assert_eq!(decode::<String>(&claim).unwrap_err().0, "LimitExceeded");
+        let narrow = vec![1_u128; 1000];
+        assert_eq!(decode::<Vec<u128>>(&encode(&narrow)).unwrap(), narrow);
     }
 }

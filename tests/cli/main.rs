@@ -1,5 +1,6 @@
 //! What can be checked without an agent: messages, formats, and the shape of the code.
 
+mod fuzz;
 mod golden;
 mod help;
 mod imports;

@@ -15,16 +15,50 @@ use crate::engine::replication::checkpoint::Verified;
 use crate::engine::{Node, Refusal};
 use crate::model::bundle::{Parcel, Word};
 use crate::model::frame::{Item, Part, Piece};
-use crate::model::grant::Grant;
+use crate::model::grant::{Grant, Identity};
 use crate::model::id::{Hash, PublicKey};
 use crate::model::job::JobId;
-use crate::store::depot::Partial;
+use crate::runner::Folder;
+use crate::store::depot::{Depot, Partial};
 
 /// They share a commit.
 const SPANS_AT_ONCE: usize = 16;
 
-struct Import<'a> {
-    shared: &'a Shared,
+/// The node that takes a bundle in.
+pub trait Recipient {
+    fn identity(&self) -> &Identity;
+    fn depot(&self) -> &Depot;
+    fn jobs(&self) -> &Folder;
+    /// Returns once that turn of the engine is durable.
+    fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut Node) -> T + Send + 'static,
+    ) -> anyhow::Result<T>;
+}
+
+impl Recipient for Shared {
+    fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    fn depot(&self) -> &Depot {
+        &self.depot
+    }
+
+    fn jobs(&self) -> &Folder {
+        &self.jobs
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        call: impl FnOnce(&mut Node) -> T + Send + 'static,
+    ) -> anyhow::Result<T> {
+        self.blocking_call(call)
+    }
+}
+
+struct Import<'a, R> {
+    recipient: &'a R,
     sender: Grant,
     report: views::Bundle,
     spans: Vec<Verified>,
@@ -37,37 +71,37 @@ struct Import<'a> {
     log: Option<NamedTempFile>,
 }
 
-fn open<'a>(shared: &Shared, file: &'a File) -> anyhow::Result<Unsealer<'a>> {
-    match Unsealer::new(file, &shared.identity)? {
+fn open<'a>(recipient: &impl Recipient, file: &'a File) -> anyhow::Result<Unsealer<'a>> {
+    match Unsealer::new(file, recipient.identity())? {
         Ok(unsealer) => Ok(unsealer),
         Err(Misdelivered::Refused(refusal)) => Err(refusal.into()),
         Err(Misdelivered::To(key)) => {
-            let name =
-                shared.blocking_call(move |node| Some(node.known().members.seat(&key)?.name.to_string()))?;
+            let name = recipient.call(move |node| Some(node.known().members.seat(&key)?.name.to_string()))?;
             let (theirs, own) =
-                (name.unwrap_or_else(|| "another node".to_owned()), &shared.identity.grant.seat.name);
+                (name.unwrap_or_else(|| "another node".to_owned()), &recipient.identity().grant.seat.name);
             let refusal = Refusal::new(format!("the bundle is for {theirs}, and only that node can read it"));
             Err(refusal.hint(format!("export one with `--for {own}`")).into())
         }
     }
 }
 
-pub fn import(shared: &Shared, file: &File) -> anyhow::Result<views::Bundle> {
-    let mut unsealer = open(shared, file)?;
+pub fn import(recipient: &impl Recipient, file: &File) -> anyhow::Result<views::Bundle> {
+    let mut unsealer = open(recipient, file)?;
     while let Some(parcel) = unsealer.next()? {
         if let Parcel::Records(span) = parcel {
-            Verified::new(*span, &shared.identity.fleet).context("the bundle is refused")?;
+            Verified::new(*span, &recipient.identity().fleet).context("the bundle is refused")?;
         }
     }
     let sender = unsealer.sender.context("the bundle has no sender")?;
     let report = views::Bundle {
         bytes: file.metadata()?.len(),
-        ..views::Bundle::new(&sender, &shared.identity.grant)
+        ..views::Bundle::new(&sender, &recipient.identity().grant)
     };
     let (spans, incomplete, baseless, gathered, artifact, log) = Default::default();
-    let mut import = Import { shared, sender, report, spans, incomplete, baseless, gathered, artifact, log };
+    let mut import =
+        Import { recipient, sender, report, spans, incomplete, baseless, gathered, artifact, log };
     import.call(|node, sender| node.check_sender(sender))??;
-    let (mut unsealer, mut word) = (open(shared, file)?, Word::default());
+    let (mut unsealer, mut word) = (open(recipient, file)?, Word::default());
     while let Some(parcel) = unsealer.next()? {
         if import.spans.len() == SPANS_AT_ONCE || !matches!(parcel, Parcel::Records(_)) {
             import.take_spans()?;
@@ -78,7 +112,7 @@ pub fn import(shared: &Shared, file: &File) -> anyhow::Result<views::Bundle> {
                 import.incomplete |=
                     import.call(|node, sender| node.handle_bundled_floor(sender, *floor))?.is_err()
             }
-            Parcel::Records(span) => import.spans.push(Verified::new(*span, &shared.identity.fleet)?),
+            Parcel::Records(span) => import.spans.push(Verified::new(*span, &recipient.identity().fleet)?),
             Parcel::Piece(piece) => import.take_piece(&piece)?,
             Parcel::Log { owner, job, offset, packed } => import.take_log(owner, job, offset, &packed)?,
             Parcel::Cleared(cleared) => {
@@ -102,13 +136,13 @@ pub fn import(shared: &Shared, file: &File) -> anyhow::Result<views::Bundle> {
         .into())
 }
 
-impl Import<'_> {
+impl<R: Recipient> Import<'_, R> {
     fn call<T: Send + 'static>(
         &self,
         call: impl FnOnce(&mut Node, &Grant) -> T + Send + 'static,
     ) -> anyhow::Result<T> {
         let sender = self.sender.clone();
-        self.shared.blocking_call(move |node| call(node, &sender))
+        self.recipient.call(move |node| call(node, &sender))
     }
 
     fn take_spans(&mut self) -> anyhow::Result<()> {
@@ -144,7 +178,7 @@ impl Import<'_> {
             !node.holds(item) && node.known().blobs.is_named_to(&hash, &sender.seat)
         })? {
             self.artifact =
-                Some(self.shared.depot.receive_apart(&bytes).context("cannot store an artifact")?);
+                Some(self.recipient.depot().receive_apart(&bytes).context("cannot store an artifact")?);
         }
         Ok(())
     }
@@ -167,22 +201,22 @@ impl Import<'_> {
 
     /// An empty parcel ends a log. It never replaces a longer copy, which a later bundle brought.
     fn take_log(&mut self, owner: PublicKey, job: JobId, offset: u64, packed: &[u8]) -> anyhow::Result<()> {
-        let (bytes, path) = (unpack(packed)?, self.shared.jobs.copied_log(&owner, job));
+        let (bytes, path) = (unpack(packed)?, self.recipient.jobs().copied_log(&owner, job));
         if offset == 0 {
             let allowed = self.call(move |node, sender| {
                 let seat = node.known().members.seat(&owner);
                 let trusted = |seat| sender.key == owner || sender.seat.reads_output_of(seat);
                 node.runs().contains(job.run) && seat.is_some_and(trusted)
             })?;
-            self.log = allowed.then(|| self.shared.depot.draft()).transpose()?;
+            self.log = allowed.then(|| self.recipient.depot().draft()).transpose()?;
         }
         let Some(draft) = &mut self.log else { return Ok(()) };
-        self.shared.depot.check_room(bytes.len() as u64)?;
+        self.recipient.depot().check_room(bytes.len() as u64)?;
         draft.write_all(&bytes)?;
         if let Some(mut draft) = self.log.take_if(|_| bytes.is_empty()) {
             let length = draft.stream_position()?;
             if !path.metadata().is_ok_and(|copy| copy.len() > length) {
-                fs::create_dir_all(self.shared.jobs.logs(job.run))?;
+                fs::create_dir_all(self.recipient.jobs().logs(job.run))?;
                 draft.persist(path)?;
                 self.report.logs += 1;
             }

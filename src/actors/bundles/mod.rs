@@ -5,4 +5,5 @@ mod import;
 mod sealed;
 
 pub use self::export::export;
-pub use self::import::import;
+pub use self::import::{Recipient, import};
+pub use self::sealed::Sealer;

@@ -11,7 +11,7 @@ pub mod desk;
 mod holding;
 mod links;
 mod service;
-mod sets;
+pub(super) mod sets;
 mod stage;
 
 use std::cell::RefCell;

@@ -17,6 +17,7 @@ use hyper_util::service::TowerToHyperService;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
@@ -149,7 +150,7 @@ async fn protect(caller: Caller, body: Bytes) -> Result<Answer, Answer> {
     Ok(caller.ask(Call::Protect(protection)).await)
 }
 
-fn router(requests: mpsc::Sender<Request>) -> Router {
+pub fn router(requests: mpsc::Sender<Request>) -> Router {
     let hold = put(|caller: Caller| caller.hold(true)).delete(|caller: Caller| caller.hold(false));
     Router::new()
         .route("/{token}/metadata/scheduledevents", get(events).post(approve))
@@ -166,14 +167,17 @@ fn router(requests: mpsc::Sender<Request>) -> Router {
         .with_state(requests)
 }
 
+/// Answers one connection's request. Its failure is the client's alone.
+pub async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+    let mut settings = http1::Builder::new();
+    settings.keep_alive(false).half_close(true).max_buf_size(BODY_BYTES);
+    let connection = settings.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    let _ = timeout(CONNECTION_TIME, connection).await;
+}
+
 /// `axum::serve` would bound neither the number of connections nor their time.
 pub async fn serve(listener: TcpListener, requests: mpsc::Sender<Request>) {
-    let service = TowerToHyperService::new(router(requests));
-    let serve = |(stream, _)| {
-        let mut settings = http1::Builder::new();
-        settings.keep_alive(false).half_close(true).max_buf_size(BODY_BYTES);
-        let connection = settings.serve_connection(TokioIo::new(stream), service.clone());
-        tokio::spawn(timeout(CONNECTION_TIME, connection)).map(drop)
-    };
+    let router = router(requests);
+    let serve = |(stream, _)| tokio::spawn(answer(stream, router.clone())).map(drop);
     accepted(|context| listener.poll_accept(context)).for_each_concurrent(CONNECTIONS, serve).await;
 }

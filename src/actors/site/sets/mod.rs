@@ -5,7 +5,7 @@ mod controller;
 mod crew;
 mod desk;
 mod holds;
-mod http;
+pub mod http;
 mod metadata;
 mod metrics;
 mod models;

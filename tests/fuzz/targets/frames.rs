@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(init: drop(outstation_fuzz::sow("frames")), |input: &[u8]| outstation_fuzz::check("frames", input));

@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(init: drop(outstation_fuzz::sow("tokens")), |input: &[u8]| outstation_fuzz::check("tokens", input));
