@@ -139,7 +139,7 @@ keep_working() {
     submit "$node" "$target" &
     case $((RANDOM % 20))-$target in
       0-north | 1-north | 2-north) at "$node" scaleset scale workers $((1 + RANDOM % 5)) & ;;
-      3-north | 3-south) at "$node" service move "$target-share" & ;;
+      3-north | 3-south) at "$target-1" service move "$target-share" & ;;
     esac
     sleep 1.5
   done

@@ -24,6 +24,7 @@ use outstation::model::stream::{Audience, Envelope, Position, Span, StreamId};
 use outstation::model::time::WallTime;
 
 use super::machine::Machine;
+use super::parts;
 
 /// The tags of the parts that an author takes. Each target has more of its own.
 pub const RECORD: u8 = 0;
@@ -114,7 +115,7 @@ impl<'a> Author<'a> {
             Span { stream, after, previous: Hash::default(), records, signature: None }
         });
         let at = if time < 64 { now } else { WallTime(u64::MAX >> (time % 64)) };
-        let body = self.blobs.fill_in(body);
+        let body = parts::with_length(&self.blobs.fill_in(body)).into();
         span.records.push(Envelope { kind: kind.into(), version: 1, critical: time % 2 == 1, at, body });
     }
 
@@ -122,11 +123,14 @@ impl<'a> Author<'a> {
         self.blobs.add(self.blobs.fill_in(part));
     }
 
-    /// An audience, and then what the floor says.
-    pub fn floor(&self, part: &[u8]) -> Option<Box<Floor>> {
+    /// An audience, and then what the floor says. Its next records follow the floor.
+    pub fn floor(&mut self, part: &[u8]) -> Option<Box<Floor>> {
         let (audience, rest) = part.split_first()?;
-        let (through, whole_at) = decode(rest).ok()?;
-        Some(Box::new(Floor::new(self.identity, self.stream(*audience), through, whole_at)))
+        let ((through, whole_at), stream): ((Marks, _), _) = (decode(rest).ok()?, self.stream(*audience));
+        if let Some(Span { after, .. }) = self.spans.get_mut(&stream.audience) {
+            after.count = after.count.max(through.count(INCARNATION));
+        }
+        Some(Box::new(Floor::new(self.identity, stream, through, whole_at)))
     }
 
     /// What it has written since the last call.
@@ -155,7 +159,11 @@ fn choice(audience: &Audience) -> Option<u8> {
 pub fn record_part(audience: u8, record: &Envelope, blobs: &Blobs) -> (u8, Vec<u8>) {
     (
         RECORD,
-        [vec![audience, record.kind as u8, record.critical.into()], blobs.stand_in(&record.body)].concat(),
+        [
+            vec![audience, record.kind as u8, record.critical.into()],
+            blobs.stand_in(&parts::without_length(&record.body)),
+        ]
+        .concat(),
     )
 }
 

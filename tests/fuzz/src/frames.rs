@@ -105,7 +105,8 @@ pub fn seeds() -> Vec<Seed> {
         }
         let audience = if speaker == HUB { 1 } else { 2 };
         let floor = author::floor_part(audience, &reader.boot().node, author);
-        seeds.push((mode, parts::join([(RECORD, vec![audience, 5, 0]), floor, wait()])));
+        let filler = || (RECORD, vec![audience, 5, 0]);
+        seeds.push((mode, parts::join([filler(), floor, filler(), filler(), wait()])));
         let frames = world::converse(&mut episodes[1], &mut reader.boot());
         for frame in frames.iter().filter(|_| listener == HUB) {
             if let Frame::Records(span) = frame {

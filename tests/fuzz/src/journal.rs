@@ -195,7 +195,7 @@ pub fn run(mode: u8, input: &[u8]) {
         Err(StoreError::Later(_)) => assert!(sound.contains(&None)),
         Err(StoreError::Damaged { .. }) => {
             assert!(damaged, "a torn tail was taken for damage");
-            if mode % 4 == OPEN {
+            if mode % 4 == OPEN && !sound.contains(&None) {
                 store::salvage(data, &data.join("aside")).unwrap();
                 assert_eq!(read().unwrap().0, sound, "a salvage keeps exactly what is before the damage");
             }

@@ -35,7 +35,7 @@ pub struct World {
 
 pub static WORLD: LazyLock<World> = LazyLock::new(|| {
     let key = |byte| SigningKey::from_bytes(&[byte; 32]);
-    let founder = Identity::found(key(1), key(2), [2; 32], Name::fixed("hub"), Name::fixed("centre"));
+    let founder = Identity::found(key(8), key(2), [2; 32], Name::fixed("hub"), Name::fixed("centre"));
     let (fleet, issuer) = (founder.fleet, founder.grant.key);
     let mut machines = vec![Image::new(founder).boot()];
     for (byte, name, site) in

@@ -1,3 +1,5 @@
 #![no_main]
 
+mod extremes;
+
 libfuzzer_sys::fuzz_target!(init: drop(outstation_fuzz::sow("events")), |input: &[u8]| outstation_fuzz::check("events", input));

@@ -1,3 +1,5 @@
 #![no_main]
 
+mod extremes;
+
 libfuzzer_sys::fuzz_target!(init: drop(outstation_fuzz::sow("tokens")), |input: &[u8]| outstation_fuzz::check("tokens", input));
