@@ -4,11 +4,11 @@
 #
 #   scripts/fuzz.sh [MINUTES] [TARGET...]
 #
-# Corpora, logs and findings stay in tests/fuzz/target. To replay a finding, give it to that target's program there.
+# Corpora, logs and findings stay in target/fuzz. To replay a finding, give it to that target's program there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-minutes=${1:-10} targets=("${@:2}") kept=tests/fuzz/target fuzzer='' failed=0
+minutes=${1:-10} targets=("${@:2}") kept=target/fuzz fuzzer='' failed=0
 [[ $minutes =~ ^[1-9][0-9]*$ ]] || { echo "usage: $0 [MINUTES] [TARGET...]" >&2; exit 2; }
 ((${#targets[@]})) || targets=(frames journal bundles tokens manifests events)
 programs=$kept/$(rustc --print host-tuple)/release

@@ -61,6 +61,11 @@ pub struct Position {
     pub count: u64,
 }
 
+impl Position {
+    /// No author gets this far. A faulty one could claim to, and the counts after that would overflow.
+    pub const LAST_COUNT: u64 = 1 << 48;
+}
+
 /// Where a record is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Location {

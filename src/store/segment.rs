@@ -144,7 +144,9 @@ impl Header {
             follows: u64::from_le_bytes(field(bytes, follows)),
             first: u64::from_le_bytes(field(bytes, first)),
         });
-        let header = header.filter(|header| bytes.starts_with(&header.to_bytes()));
+        // Numbers that go back would have a reader go round for ever, and the highest have no next.
+        let goes_on = |it: &Self| (number..u32::MAX).contains(&it.last) && it.first < u64::MAX / 2;
+        let header = header.filter(|header| bytes.starts_with(&header.to_bytes()) && goes_on(header));
         header.ok_or_else(|| StoreError::Damaged { path: path(folder, number), offset: 0 })
     }
 

@@ -8,7 +8,11 @@ use crate::model::entry::{Entry, Note};
 use crate::model::floor::Floor;
 use crate::model::frame::Holding;
 use crate::model::grant::{Grant, Seat};
-use crate::model::stream::{Location, StreamId};
+use crate::model::stream::{Location, Position, StreamId};
+
+fn check_counts(positions: impl IntoIterator<Item = Position>) -> Result<(), Rejection> {
+    positions.into_iter().all(|it| it.count <= Position::LAST_COUNT).then_some(()).ok_or(Rejection::TooFar)
+}
 
 impl Node {
     fn check_carrier(&self, carrier: &Grant, stream: &StreamId) -> Result<(), Rejection> {
@@ -19,8 +23,9 @@ impl Node {
 
     /// Admits a span by whatever path it came. Returns how many of its records were news.
     pub(super) fn take_span(&mut self, carrier: &Grant, verified: Verified) -> Result<usize, Rejection> {
-        let (stream, _) = verified.end();
+        let (stream, end) = verified.end();
         self.check_carrier(carrier, &stream)?;
+        check_counts([end])?;
         let span = match self.known.streams.admit(verified, &self.identity.fleet) {
             Ok(Some(span)) => span,
             Ok(None) => return Ok(0),
@@ -35,6 +40,7 @@ impl Node {
 
     pub(super) fn take_floor(&mut self, carrier: &Grant, floor: Floor) -> Result<(), Rejection> {
         self.check_carrier(carrier, &floor.stream)?;
+        check_counts(floor.through.positions().chain(floor.whole_at.iter().copied()))?;
         if self.known.honours(&floor) && self.known.streams.admit_floor(&floor)? {
             if !floor.is_genuine(&self.identity.fleet) {
                 return Err(Rejection::Forged);

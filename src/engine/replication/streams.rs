@@ -48,6 +48,8 @@ pub enum Rejection {
     Gap,
     #[error("a span contradicts records that its author signed before")]
     Fork,
+    #[error("a span or a floor is further on than any stream can be")]
+    TooFar,
 }
 
 impl Stream {

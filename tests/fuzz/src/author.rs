@@ -188,10 +188,10 @@ pub fn parts_of(machine: &Machine, reader: &Identity) -> Vec<(u8, Vec<u8>)> {
     parts
 }
 
-/// A floor under all that the author has written so far, and one record of the new incarnation.
-pub fn floor_part(audience: u8, reader: &Node, author: &Identity) -> (u8, Vec<u8>) {
+/// A floor under all that the author has written so far, and so many records of the new incarnation.
+pub fn floor_part(audience: u8, count: u64, reader: &Node, author: &Identity) -> (u8, Vec<u8>) {
     let stream = reader.known().streams.get(&Author::new(author).stream(audience));
     let next = |count| Position { incarnation: INCARNATION, count };
-    let through: Marks = stream.into_iter().flat_map(Stream::heads).chain([next(1)]).collect();
-    (FLOOR, [vec![audience], encode(&(through, vec![next(2)]))].concat())
+    let through: Marks = stream.into_iter().flat_map(Stream::heads).chain([next(count)]).collect();
+    (FLOOR, [vec![audience], encode(&(through, vec![next(count + 1)]))].concat())
 }

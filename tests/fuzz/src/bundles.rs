@@ -159,7 +159,7 @@ pub fn seeds() -> Vec<Seed> {
     for (mode, (sender, recipient)) in (0..).zip(PAIRS) {
         let (reader, machine) = (&WORLD.images[recipient], WORLD.images[sender].boot());
         let word = machine.node.plan_bundle(&reader.identity.grant.seat.name, &[], true).unwrap().word;
-        let floor = author::floor_part(1, &reader.boot().node, &machine.identity);
+        let floor = author::floor_part(1, 1, &reader.boot().node, &machine.identity);
         let job = *WORLD.images[world::ANN].jobs.first().unwrap();
         let log = [(0, "output"), (6, "")].map(|(offset, text)| {
             (

@@ -4,7 +4,7 @@ use outstation::model::codec::{decode, encode};
 use outstation::model::definition::Kind;
 use outstation::model::frame::{Bulk, Frame, Item, PackedSpan};
 use outstation::model::id::Hash;
-use outstation::model::stream::Envelope;
+use outstation::model::stream::{Envelope, Position};
 use outstation::model::time::Period;
 use serde_json::json;
 
@@ -104,9 +104,11 @@ pub fn seeds() -> Vec<Seed> {
             ));
         }
         let audience = if speaker == HUB { 1 } else { 2 };
-        let floor = author::floor_part(audience, &reader.boot().node, author);
-        let filler = || (RECORD, vec![audience, 5, 0]);
-        seeds.push((mode, parts::join([filler(), floor, filler(), filler(), wait()])));
+        for count in [1, Position::LAST_COUNT - 1, u64::MAX - 1] {
+            let floor = author::floor_part(audience, count, &reader.boot().node, author);
+            let filler = || (RECORD, vec![audience, 5, 0]);
+            seeds.push((mode, parts::join([filler(), floor, filler(), filler(), wait()])));
+        }
         let frames = world::converse(&mut episodes[1], &mut reader.boot());
         for frame in frames.iter().filter(|_| listener == HUB) {
             if let Frame::Records(span) = frame {

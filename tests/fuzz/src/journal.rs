@@ -218,6 +218,9 @@ pub fn seeds() -> Vec<Seed> {
         ));
         seeds.push((mode, parts::join([first, &[(SEGMENT, vec![])], &second[..2], &[fault]].concat())));
     }
+    for field in [vec![4, 0], vec![4, 255, 255, 255, 255], [vec![16], vec![255; 8]].concat()] {
+        seeds.push((SURVEY, parts::join([(SEGMENT, vec![]), (FORGE, field)])));
+    }
     for (mode, node) in REPLAY {
         for episode in world::episodes(node) {
             let image = episode.image();
