@@ -82,7 +82,7 @@ impl Node {
         self.unsaved = true;
         match entry {
             Entry::Clock(now) => self.known.clock.observe(*now),
-            Entry::Span(span) if self.known.is_stranded(span) => {}
+            Entry::Span(span) if span.end().count > Position::LAST_COUNT || self.known.is_stranded(span) => {}
             Entry::Span(span) => self.fold_span(span),
             Entry::Note(note) => self.fold_note(note.clone()),
             Entry::Floor(floor) => {

@@ -35,7 +35,8 @@ pub fn encode_into(value: &impl Serialize, bytes: &mut Vec<u8>) {
 /// Bytes after the value are ignored, which lets a later version append fields.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Malformed> {
     let mut decoder = DecoderImpl::new(SliceReader::new(bytes), standard().with_limit::<DECODE_BYTES>(), ());
-    // The limit is a constant, and a text is allocated before it is read. So what these bytes cannot need is used up first.
+    // A text is allocated before it is read, and the limit is a constant. So all that these bytes cannot
+    // need of it is used up first.
     decoder
         .claim_bytes_read(DECODE_BYTES.saturating_sub((bytes.len() + 1).saturating_mul(DECODED_PER_BYTE)))
         .and_then(|()| BorrowCompat::borrow_decode(&mut decoder))

@@ -221,7 +221,10 @@ pub fn seeds() -> Vec<Seed> {
     for field in [vec![4, 0], vec![4, 255, 255, 255, 255], [vec![16], vec![255; 8]].concat()] {
         seeds.push((SURVEY, parts::join([(SEGMENT, vec![]), (FORGE, field)])));
     }
+    let Ok(Entry::Span(mut furthest)) = decode(&golden("Entry")[1]) else { panic!("it is a span") };
+    furthest.after.count = u64::MAX;
     for (mode, node) in REPLAY {
+        seeds.push((mode, parts::join([(ENTRY, encode(&Entry::Span(furthest.clone())))])));
         for episode in world::episodes(node) {
             let image = episode.image();
             seeds
