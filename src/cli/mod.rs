@@ -1,4 +1,5 @@
-//! The command line. Apart from starting an agent or a runner, it only sends admin messages and prints views.
+//! The command line. Most commands only send admin messages and print views. The rest start a process of ours, or work
+//! on the data folder itself.
 
 mod agent;
 mod artifacts;

@@ -177,3 +177,16 @@ fn a_new_box_founds_its_sites_group_also_if_it_has_begun_its_log_before_its_orde
     }
     assert!(told.unwrap().may_found);
 }
+
+#[test]
+fn a_target_that_is_applied_later_may_name_the_old_box_as_its_node_or_its_parent() {
+    let mut fleet = shops("{kind: target, name: a, type: node, properties: {colour: red}}");
+    replace(&mut fleet, "a", "new");
+    for target in ["name: owned, node: a", "name: child, parent: a, node: b"] {
+        fleet.apply("hub", &format!("{{kind: target, type: till, {target}}}"));
+        fleet.pass("1s");
+    }
+    assert_eq!(fleet.node("hub").known().inventory().named("owned").unwrap().owner, name("new"));
+    let inventory = fleet.node("b").known().inventory();
+    assert_eq!(inventory.property(inventory.find("child").unwrap(), "colour"), Some("red"));
+}

@@ -61,10 +61,11 @@ impl Inventory {
         self.changed.replace(Some(BTreeSet::new()))
     }
 
-    /// Of the target as it stands, if it does, and of its ancestors.
+    /// Of the target as it stands, if it does, and of its ancestors, which may be defined under a former name.
     fn note_changed(&mut self, name: &Name) {
         let line = self.find(name.as_str()).into_iter().flat_map(|index| self.line(index));
-        let names: Vec<Name> = line.map(|index| self.get(index).name.clone()).chain([name.clone()]).collect();
+        let line = line.map(|index| &self.get(index).name);
+        let names: Vec<Name> = line.chain([name]).chain(self.aliases.keys()).cloned().collect();
         let changed = self.changed.get_mut();
         changed.iter_mut().for_each(|changed| changed.extend(names.iter().cloned()));
         changed.take_if(|changed| changed.len() > CHANGES_KEPT);
@@ -74,6 +75,7 @@ impl Inventory {
     fn amend(&mut self, known: &Known, name: &Name) -> Option<()> {
         let history = known.catalog.histories.get(&Subject::definition(Namespace::Target, name))?;
         (!known.me.seat.is_hub() || !is_edited_at_a_site(history)).then_some(())?;
+        self.aliases.iter().all(|(old, heir)| old != name && heir != name).then_some(())?;
         self.by_value.get_mut().clear();
         self.note_changed(name);
         let (old, edition) = (self.find(name.as_str()), history.seen_from(&known.me.seat.scope()));
@@ -86,7 +88,8 @@ impl Inventory {
         let find_parent =
             |this: &Self| target.parent.as_ref().map_or(Some(None), |it| this.find(it.as_str()).map(Some));
         let parent = find_parent(self)?;
-        let owner = target.node.as_ref().or(parent.map(|parent| &self.get(parent).owner))?.clone();
+        let node = target.node.as_ref().map(|node| self.aliases.get(node).unwrap_or(node));
+        let owner = node.or(parent.map(|parent| &self.get(parent).owner))?.clone();
         let depth = 1 + parent.map_or(0, |parent| self.line(parent).count());
         may_stand(known, &edition.scope, &owner, depth).then_some(())?;
         let (kind, properties) = (target.kind.as_str().into(), Properties::from(&target.properties));

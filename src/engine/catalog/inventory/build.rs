@@ -97,7 +97,7 @@ impl Inventory {
         );
         let slots = histories().take(VALUES_REMEMBERED).count().max(1);
         let inventory = Self::plant(known, &drafts(instances.chain(nodes).chain(defined), &aliases, slots));
-        Self { is_plain: inventory.is_plain && aliases.is_empty(), aliases, ..inventory }
+        Self { aliases, ..inventory }
     }
 
     /// The drafts are in the order of their names.
