@@ -1,35 +1,14 @@
 //! Three etcd members on loopback, each with an `etcdctl lock` that competes through it.
 
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 
 use crate::failover::{GLANCE, Starts, TRIALS, stagger};
 use crate::node::{folder, free_address, wait_until};
-
-pub fn is_installed() -> bool {
-    Command::new("etcd").arg("--version").output().is_ok()
-}
-
-/// A process group, which is killed when this is dropped.
-struct Running(Child);
-
-impl Running {
-    fn start(command: &mut Command) -> Self {
-        Self(command.process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = kill_process_group(Pid::from_child(&self.0), Signal::KILL);
-        let _ = self.0.wait();
-    }
-}
+use crate::peer::{Running, program};
 
 struct Cluster {
     folder: TempDir,
@@ -42,7 +21,7 @@ impl Cluster {
         let [client, peer] = self.addresses[node].map(|it| format!("http://{it}"));
         let all: Vec<_> =
             self.addresses.iter().enumerate().map(|(node, it)| format!("n{node}=http://{}", it[1])).collect();
-        let mut command = Command::new("etcd");
+        let mut command = program("etcd");
         command.current_dir(self.folder.path()).args([
             "--name",
             &format!("n{node}"),
@@ -54,7 +33,7 @@ impl Cluster {
     }
 
     fn client(&self, node: usize) -> Command {
-        let mut command = Command::new("etcdctl");
+        let mut command = program("etcdctl");
         command.arg(format!("--endpoints={}", self.addresses[node][0]));
         command
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use tempfile::TempDir;
 
 use crate::node::{Node, folder, kill, wait_until};
-use crate::{etcd, median, millis};
+use crate::{etcd, median, millis, peer};
 
 pub const TRIALS: usize = 20;
 pub const GLANCE: Duration = Duration::from_millis(5);
@@ -144,7 +144,7 @@ pub fn measure() {
     ];
     println!("| Median and worst, ms | Holder on a follower | Holder on the leader |\n|---|---|---|");
     scope(|scope| {
-        let cases = ours.into_iter().chain(theirs.into_iter().filter(|_| etcd::is_installed()));
+        let cases = ours.into_iter().chain(theirs.into_iter().filter(|_| peer::may_run()));
         let running: Vec<_> =
             cases.map(|(name, case)| (name, [false, true].map(|it| scope.spawn(move || case(it))))).collect();
         for (name, trials) in running {

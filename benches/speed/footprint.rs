@@ -7,7 +7,7 @@ use crate::node::Node;
 use crate::{median, millis, timed};
 
 /// Long enough for the agent to save to sled, and for its spare threads to end.
-const SETTLING: Duration = Duration::from_secs(15);
+pub const SETTLING: Duration = Duration::from_secs(15);
 
 pub fn measure() {
     let (mut hub, address) = Node::hub();

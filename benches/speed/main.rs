@@ -1,6 +1,9 @@
 //! Drives the release binary through its command line, beside `make -j2`, and prints the figures in
-//! docs/performance.md. `cargo bench -- steps wire` runs only those parts.
+//! docs/performance.md. `cargo bench -- steps wire` runs only those parts. scripts/compare.sh adds the peers.
 
+mod beside;
+mod card;
+mod contenders;
 mod etcd;
 mod failover;
 mod features;
@@ -9,7 +12,10 @@ mod footprint;
 mod graphs;
 mod history;
 mod link;
+mod mirror;
+mod nats;
 mod node;
+mod peer;
 #[path = "../../tests/fleet/relay.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod relay;
@@ -17,6 +23,7 @@ mod scale;
 mod scalesets;
 mod steps;
 mod sync;
+mod syncs;
 #[path = "../../tests/fleet/trials.rs"]
 #[expect(dead_code, reason = "the tests use the rest")]
 mod trials;
@@ -46,7 +53,13 @@ fn main() {
         ("fleet", fleet::measure),
         ("endurance", fleet::endurance),
     ];
-    for (name, measure) in parts {
+    let beside_peers: [(&str, fn()); 4] = [
+        ("times", beside::times),
+        ("writes", beside::writes),
+        ("slow", beside::slow),
+        ("mirror", mirror::measure),
+    ];
+    for (name, measure) in parts.into_iter().chain(beside_peers.into_iter().filter(|_| peer::may_run())) {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
             println!("\n## {name}");
             measure();

@@ -36,10 +36,14 @@ pub fn succeed(command: &mut Command) -> String {
 }
 
 /// A field of /proc/PID/status or smaps_rollup, in MiB.
-fn mebibytes(pid: u32, file: &str, field: &str) -> f64 {
+pub fn mebibytes(pid: u32, file: &str, field: &str) -> f64 {
     let text = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
     let line = text.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
     line.trim().trim_end_matches(" kB").parse::<f64>().unwrap() / 1024.0
+}
+
+pub fn processes() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }
 
 /// Below the ports that the kernel hands out, so it is still free after a restart.
@@ -61,8 +65,12 @@ pub struct Node {
 
 impl Node {
     pub fn hub() -> (Self, SocketAddr) {
+        Self::hub_in(folder())
+    }
+
+    pub fn hub_in(folder: TempDir) -> (Self, SocketAddr) {
         let address = free_address();
-        let mut node = Self { folder: folder(), agent: None };
+        let mut node = Self { folder, agent: None };
         node.run(&["init", "--name", "hub", "--listen", &address.to_string()]);
         node.start();
         (node, address)
@@ -202,13 +210,10 @@ impl Node {
 
     fn runner(&self) -> u32 {
         let wanted = format!("{}\0runner\0", self.data().display());
-        let pids = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
         let is_ours = |pid: &u32| {
             fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.ends_with(&wanted))
         };
-        pids.filter(is_ours).max().expect("the agent has a runner")
+        processes().filter(is_ours).max().expect("the agent has a runner")
     }
 
     /// Of the agent and the runner together, in MiB.

@@ -1,10 +1,18 @@
 //! What a step costs, through each way of starting a run.
 
+use crate::contenders::{Contender, Work};
 use crate::graphs::Graph;
-use crate::node::{Node, PROGRAM, command, folder, succeed};
+use crate::node::{Node, command, folder, succeed};
+use crate::syncs::Syncs;
 use crate::{median, millis, timed};
 
-const ROUNDS: usize = 9;
+pub const ROUNDS: usize = 9;
+
+/// Each way's median, in ms a step. They take turns, so that a slow moment of the machine hits them all.
+pub fn take_turns<const WAYS: usize>(rounds: usize, steps: usize, mut run: impl FnMut(usize)) -> [f64; WAYS] {
+    let rounds: Vec<[_; WAYS]> = (0..rounds).map(|_| std::array::from_fn(|way| timed(|| run(way)))).collect();
+    std::array::from_fn(|way| millis(median(rounds.iter().map(|round| round[way]).collect())) / steps as f64)
+}
 
 pub fn measure() {
     let (alone, _) = Node::hub();
@@ -13,8 +21,8 @@ pub fn measure() {
     println!("ms a step, and the ratio to make's time:\n");
     println!("| Graph | make -j2 | run NAME | run FILE | from a hub, on an edge |\n|---|---|---|---|---|");
     let graphs = [
-        ("chain", Graph::chain(200)),
-        ("fan-out", Graph::fan_out(2000)),
+        ("chain", Work::Chain.graph()),
+        ("fan-out", Work::FanOut.graph()),
         ("irregular", Graph::irregular(1000)),
         ("chain", Graph::chain(10)),
     ];
@@ -31,43 +39,17 @@ pub fn measure() {
             hub.command(&["run", name, "--target", "edge"]),
         ];
         ways[0].arg("-j2").current_dir(files);
-        // The ways take turns, so that a slow moment of the machine hits them all.
-        let rounds: Vec<_> =
-            (0..ROUNDS).map(|_| ways.each_mut().map(|way| timed(|| drop(succeed(way))))).collect();
-        let [make, ours @ ..] = [0, 1, 2, 3]
-            .map(|way| millis(median(rounds.iter().map(|round| round[way]).collect())) / steps as f64);
+        let [make, ours @ ..] = take_turns::<4>(ROUNDS, steps, |way| drop(succeed(&mut ways[way])));
         println!(
             "| {name} of {steps} | {make:.3} | {} |",
             ours.map(|ours| format!("{ours:.3} ({:.2})", ours / make)).join(" | ")
         );
     }
-    for (name, graph) in [("chain", Graph::chain as fn(usize) -> Graph), ("fan-out", Graph::fan_out)] {
-        match syncs(&graph(400)).zip(syncs(&graph(200))) {
-            Some((more, fewer)) => {
-                println!("\nSyncs a step in a {name}, under strace: {:.2}", (more - fewer) / 200.0)
-            }
-            None => println!("\nInstall strace to count the syncs in a {name}."),
-        }
+    let (watched, syncs) = Syncs::watch(|| Contender::outstation(folder()));
+    for work in Work::BOTH {
+        let before = syncs.count();
+        watched.run(work);
+        let each = (syncs.count() - before) as f64 / work.steps() as f64;
+        println!("\nSyncs a step in a {}: {each:.2}", work.name());
     }
-}
-
-fn syncs(graph: &Graph) -> Option<f64> {
-    let folder = folder();
-    std::fs::write(folder.path().join("graph.yaml"), graph.manifest("graph")).unwrap();
-    let mut traced = command("strace");
-    traced.args([
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=fsync,fdatasync",
-        "-o",
-        "trace",
-        PROGRAM.as_str(),
-        "--data",
-        "data",
-        "run",
-        "graph.yaml",
-    ]);
-    traced.current_dir(folder.path()).output().ok().filter(|output| output.status.success())?;
-    Some(std::fs::read_to_string(folder.path().join("trace")).ok()?.matches("sync(").count() as f64)
 }

@@ -6,7 +6,7 @@ use crate::graphs::Graph;
 use crate::node::{Node, wait_until};
 use crate::relay::Relay;
 
-const STEPS: usize = 10_000;
+pub const STEPS: usize = 10_000;
 
 pub fn measure() {
     println!("| {STEPS} finished steps | Bytes a step | Hub current after, s |\n|---|---|---|");
