@@ -7,7 +7,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::failover::{GLANCE, Starts, TRIALS, stagger};
-use crate::node::{folder, free_address, wait_until};
+use crate::node::{command, folder, free_address, kill, wait_until};
 use crate::peer::{Running, program};
 
 struct Cluster {
@@ -55,19 +55,25 @@ pub fn node_loss(ttl_seconds: Option<u32>, of_leader: bool) -> Vec<Duration> {
     let starts = Starts::new();
     let contend = |node: usize| {
         wait_until(20 * GLANCE, || cluster.ask(node, &["get", "key"]).is_some());
-        let (mut command, ttl) = (cluster.client(node), ttl_seconds.map(|it| format!("--ttl={it}")));
-        Some(Running::start(command.arg("lock").args(ttl).args([
-            "s",
-            "--",
-            "sh",
-            "-c",
-            &starts.command(&node.to_string()),
-        ])))
+        let (client, ttl) = (cluster.client(node), ttl_seconds.map(|it| format!("--ttl={it}")));
+        // A contender exits when its session has expired, so it is started again, as a supervisor would.
+        let mut again = command("sh");
+        again
+            .args(["-c", r#"while :; do "$0" "$@"; done"#])
+            .arg(client.get_program())
+            .args(client.get_args());
+        again.arg("lock").args(ttl).args(["s", "--", "sh", "-c", &starts.command(&node.to_string())]);
+        Some(Running::start(&mut again))
     };
     let mut members = [0, 1, 2].map(|node| Some(cluster.member(node)));
     let mut contenders = [0, 1, 2].map(contend);
+    let mut ended = 0;
     let trial = |trial| {
         let node = starts.latest().node;
+        // etcdctl leaves its command running when it loses the lock, and so would never compete again.
+        let all = starts.all();
+        all[ended..all.len() - 1].iter().for_each(|former| kill(former.pid));
+        ended = all.len() - 1;
         let leader = (node + usize::from(!of_leader)) % 3;
         let id = cluster.status(leader)["header"]["member_id"].as_u64().unwrap();
         wait_until(GLANCE, || {

@@ -33,7 +33,7 @@ impl Starts {
         format!("echo {node} $$ $(date +%s%N) >> {}/starts; exec sleep 10000", self.0.path().display())
     }
 
-    fn all(&self) -> Vec<Start> {
+    pub fn all(&self) -> Vec<Start> {
         let start = |line: &str| {
             let numbers: Vec<u64> =
                 line.trim_start_matches('n').split(' ').map(|it| it.parse().unwrap()).collect();
