@@ -21,7 +21,7 @@ if [[ $$ != 1 || ! -v SOAK_FOLDER ]]; then
     "$BASH" "$0" "$binary" "$minutes" "$seed" &
   fleet=$!
   setpriv --pdeathsig KILL sleep "$((minutes + 20))m" &
-  trap 'kill -KILL "$fleet"; wait "$fleet" 2>/dev/null; sleep 1; rm -rf "$work"; exit 130' INT TERM
+  trap 'kill -KILL "$fleet"; wait "$fleet" 2>/dev/null || true; sleep 1; rm -rf "$work"; exit 130' INT TERM
   if wait -n -p ended && [[ $ended = "$fleet" ]] && "$parts/doctor.sh" "$work/effects"; then
     rm -rf "$work"
     echo "Passed in $SECONDS s."
