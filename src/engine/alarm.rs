@@ -114,9 +114,11 @@ impl Node {
         let message = "this node is fetching the records of the node that it replaces, and takes no orders until it has them";
         raise(AlarmKind::Recovering, &mut (!known.has_inherited()).then(|| message.to_owned()).into_iter());
         let reports = known.own_reports();
-        let recovering = !known.streams.is_sound(&reports) && !known.streams.is_unreadable(&reports);
-        let message =
-            "this node is fetching records that it wrote and lost, and starts no work until it has them all";
+        let is_torn = known.streams.iter().any(|(id, it)| id.author == known.me.key && !it.is_whole());
+        let recovering =
+            is_torn || (!known.streams.is_sound(&reports) && !known.streams.is_unreadable(&reports));
+        let message = "this node is fetching records that it wrote and lost, and holds back work until it has them all. \
+                       If no peer has them, run `outstation trust-data`";
         raise(AlarmKind::Recovering, &mut recovering.then(|| message.to_owned()).into_iter());
         raise(
             AlarmKind::Schedule,

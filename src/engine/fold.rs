@@ -174,6 +174,7 @@ impl Node {
             }
         }
         if !own_write && span.stream.author == self.known.me.key {
+            self.known.recovery.note_fetched_own(self.known.now.wall);
             self.handle_suspicion();
         }
         self.known.members.note_heard(&span.stream.author, self.known.now.wall);

@@ -180,7 +180,7 @@ impl Node {
         self.clear_all(heads);
     }
 
-    fn clear_all(&mut self, heads: Vec<(StreamId, Position)>) {
+    pub(in crate::engine) fn clear_all(&mut self, heads: Vec<(StreamId, Position)>) {
         for (stream, position) in heads {
             let at = Location { stream, position };
             if !self.known.streams.is_cleared(&at) {

@@ -7,7 +7,8 @@ use crate::engine::tasking::{Facts, Source, Tier};
 use crate::model::edit::Value;
 use crate::model::entry::Entry;
 use crate::model::floor::Floor;
-use crate::model::id::RunId;
+use crate::model::id::{Incarnation, RunId};
+use crate::model::marks::Marks;
 use crate::model::record::{Payload, Record};
 use crate::model::site::Topic;
 use crate::model::stream::{Audience, Envelope, Location, Position, StreamId};
@@ -47,8 +48,10 @@ impl Judge<'_> {
     /// A restored hub gets its orders back from the sites, but not the plans behind them. The sites must still finish.
     fn may_have_lost_its_plan(&self, order: &Envelope) -> bool {
         let (known, retention) = (&self.node.known, self.node.settings.retention.as_ref());
-        let set_back = known.recovery.set_back_at().zip(retention);
-        set_back.is_some_and(|(at, retention)| order.at <= at && known.now.wall < at + retention.keep_for)
+        let set_back = known.recovery.incomplete_until().zip(retention);
+        // Another hub may yet bring the plan back, and the run would then be ordered again.
+        let may_return = || !self.node.is_refilled(&Audience::Hubs);
+        set_back.is_some_and(|(at, it)| order.at <= at && (known.now.wall < at + it.keep_for || may_return()))
     }
 
     fn worth(&self, at: &Location, envelope: &Envelope) -> Worth {
@@ -182,8 +185,45 @@ impl Node {
         if let (Audience::Orders(site), true) = (&id.audience, drops_a_receipt) {
             self.give_receipt(site);
         }
+        self.sign_floor(id, through);
+        records
+    }
+
+    fn sign_floor(&mut self, id: &StreamId, through: Marks) {
         let whole_at = self.known.streams.tips(id).into_iter().map(|(position, _)| position).collect();
         self.enter(Entry::Floor(Box::new(Floor::new(&self.identity, id.clone(), through, whole_at))));
-        records
+    }
+
+    /// A floor travels ahead of what was written again for it, so a lost disk can leave a stream that is never whole.
+    /// This writes again what is left under such floors, and replaces them.
+    pub(in crate::engine) fn mend_floors(&mut self) {
+        let own =
+            self.known.streams.iter().filter(|(id, it)| id.author == self.known.me.key && !it.is_whole());
+        let torn: Vec<_> = own.map(|(id, it)| (id.clone(), it.floor_marks(), it.swept.clone())).collect();
+        for (id, mut through, swept) in torn {
+            let judge =
+                Judge { node: self, retired: &BTreeSet::new(), effort: Effort::Thorough, sure: false };
+            let mut again = vec![Record::Filler(()).seal(self.known.now.wall)];
+            for floor in through.positions() {
+                let at = Location { stream: id.clone(), position: floor };
+                self.known.shelf.spans(
+                    &id,
+                    Position { count: swept.count(floor.incarnation), ..floor },
+                    &mut |span| {
+                        let goes_on = span.end().count < floor.count;
+                        again.extend(
+                            span.records.into_iter().filter(|it| matches!(judge.worth(&at, it), Worth::Live)),
+                        );
+                        goes_on
+                    },
+                );
+            }
+            again.into_iter().for_each(|envelope| self.append(id.audience.clone(), envelope));
+            let heads = self.known.streams.heads().filter(|(stream, _)| **stream == id);
+            self.clear_all(heads.map(|(_, head)| (id.clone(), head)).collect());
+            // Only a floor that covers more is sure to replace another, so this covers a record that does not exist.
+            through.raise(Position { incarnation: Incarnation(u64::from_le_bytes(self.mint())), count: 1 });
+            self.sign_floor(&id, through);
+        }
     }
 }

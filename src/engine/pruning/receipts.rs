@@ -83,7 +83,14 @@ impl Node {
 
     pub(in crate::engine) fn fold_receipt(&mut self, site: &Name, holdings: Vec<Holding>) {
         let receipts = &mut self.pruning.receipts;
-        receipts.owed.remove(site);
+        // Another hub's receipt may be older than what this one holds.
+        let is_current = |Holding { stream, positions }: &Holding| {
+            let listed: Marks = positions.iter().copied().collect();
+            self.known.streams.get(stream).is_none_or(|it| it.heads().all(|head| listed.covers(head)))
+        };
+        if holdings.iter().all(is_current) {
+            receipts.owed.remove(site);
+        }
         if self.known.me.seat.scope().site() == Some(site) {
             for Holding { stream, positions } in holdings {
                 receipts.received.entry(stream).or_default().extend(positions);

@@ -5,15 +5,18 @@ use std::collections::BTreeSet;
 
 use super::floors::Effort;
 use crate::engine::Node;
+use crate::engine::recovery::Hindrance;
 use crate::engine::tasking::Tier;
 use crate::model::id::RunId;
 use crate::model::record::Record;
 use crate::model::stream::{Audience, Position, StreamId};
 
 impl Node {
-    /// Whether any floor that this node has forgotten has had its chance to come back.
+    /// Whether any floor that this node has forgotten has had its chance to come back. A copy that yields would
+    /// drop the original's orders, whose plans it lacks.
     pub(super) fn may_prune(&self, audience: &Audience) -> bool {
-        !self.known.recovery.is_unsure() && self.is_refilled(audience)
+        !matches!(self.known.hindrance(None), Some(Hindrance::SetBack | Hindrance::Twin))
+            && self.is_refilled(audience)
     }
 
     /// The runs that this hub holds, although the stream's floors show that it had retired them.

@@ -32,6 +32,8 @@ pub struct Recovery {
     imprint: Option<Imprint>,
     /// When the folder was last found to be set back. It only rises.
     set_back_at: Option<WallTime>,
+    /// When it last got records under its own key, which is all that an image of a whole disk notices.
+    fetched_own_at: Option<WallTime>,
     /// When it had last heard from each node by then.
     heard_before: BTreeMap<PublicKey, WallTime>,
     /// The node may have done more than its journal says.
@@ -63,6 +65,15 @@ impl Recovery {
 
     pub(super) fn set_back_at(&self) -> Option<WallTime> {
         self.set_back_at
+    }
+
+    pub(super) fn note_fetched_own(&mut self, at: WallTime) {
+        self.fetched_own_at = Some(at);
+    }
+
+    /// What it wrote up to then may have come back only in part.
+    pub(super) fn incomplete_until(&self) -> Option<WallTime> {
+        self.set_back_at.max(self.fetched_own_at)
     }
 
     /// Since the folder was set back. It needs no clock that is right.
@@ -147,6 +158,7 @@ impl Node {
     /// The operator says that this folder is the node's only one, and that it is to go on from what it holds.
     pub fn handle_trust_data(&mut self) {
         self.end_twins();
+        self.mend_floors();
         if self.known.recovery.unsure {
             self.become_sure();
         }

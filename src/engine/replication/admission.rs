@@ -97,7 +97,8 @@ impl Node {
     pub(super) fn handle_cleared(&mut self, id: PeerId, holdings: Vec<Holding>) {
         let Some(seat) = self.peers.stir(id).map(|peer| peer.grant.seat.clone()) else { return };
         for Location { stream, position } in self.take_cleared(&seat, holdings) {
-            if let Some(exchange) = self.peers.exchange(id) {
+            // It vouches for our own records whether or not they are cleared to it.
+            if let Some(exchange) = self.peers.exchange(id).filter(|_| stream.author != self.known.me.key) {
                 exchange.skip_vouching(&stream, position);
             }
         }

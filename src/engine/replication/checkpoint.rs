@@ -26,7 +26,7 @@ pub fn is_full(span: &Span) -> bool {
 }
 
 /// A span whose signature is its author's.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Verified(Span);
 
 impl Verified {

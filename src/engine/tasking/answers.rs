@@ -78,7 +78,7 @@ impl Live {
 }
 
 impl Node {
-    /// In the order in which they reached this node. One that is not yet cleared holds those behind it.
+    /// In the order in which they reached this node. One that is not yet cleared waits alone, since its link may be down.
     pub(super) fn answer_requests(&mut self, id: RunId) {
         let Some((live, facts)) = self.live(id) else { return };
         let mut open: Vec<_> =
@@ -89,7 +89,7 @@ impl Node {
             let Some(filed) = run.facts.requests.get(&request) else { continue };
             if !self.known.streams.is_cleared(&filed.location) {
                 run.expects.push(Arrival::Clearance);
-                return;
+                continue;
             }
             let (action, author, by) = (filed.action.clone(), filed.author, filed.by.clone());
             let at = self

@@ -80,13 +80,14 @@ impl Node {
         if spans_sites {
             // The orders must include a wave that was released just now.
             self.runs.refresh(id, &self.known);
-            let due = &mut self.runs.loaded.get_mut(&id)?.due;
+            let run = self.runs.loaded.get_mut(&id)?;
+            let (forwards_all, due) = (is_author || run.has_lost_its_author(&self.known), &mut run.due);
             let [orders, forwarding] = [&mut due.orders, &mut due.forwarding].map(std::mem::take);
             if orders {
                 self.order_parts(id, is_author);
             }
             if orders || forwarding {
-                self.forward_requests(id, is_author);
+                self.forward_requests(id, forwards_all);
             }
             self.relay_results(id);
         }
@@ -130,14 +131,14 @@ impl Node {
         Some(())
     }
 
-    fn forward_requests(&mut self, id: RunId, is_author: bool) -> Option<()> {
+    fn forward_requests(&mut self, id: RunId, of_others_too: bool) -> Option<()> {
         let (live, facts) = self.live(id)?;
         let mut requests: Vec<_> =
             facts.requests.iter().filter(|(_, filed)| filed.scope == Scope::Fleet).collect();
         requests.sort_by_key(|(_, filed)| filed.arrival);
         let mut copies = Vec::new();
         for (request, filed) in
-            requests.into_iter().filter(|(_, filed)| is_author || filed.author == self.known.me.key)
+            requests.into_iter().filter(|(_, filed)| of_others_too || filed.author == self.known.me.key)
         {
             let sites = sites_concerned(filed, live, facts)
                 .into_iter()

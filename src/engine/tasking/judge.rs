@@ -1,6 +1,7 @@
 //! Keeps a run's states up to date: marks the assignments that news may concern, and judges each again.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::facts::{Facts, Slot};
 use super::live::Live;
@@ -9,6 +10,8 @@ use crate::engine::Known;
 use crate::model::definition::{OnFailure, Overlap, When};
 use crate::model::grant::Scope;
 use crate::model::id::{Ordinal, PublicKey};
+use crate::model::name::Name;
+use crate::model::stream::Audience;
 use crate::model::work::{Action, Phase, Signal, Status, StatusRef, Stretch};
 
 /// With more, to sort them once costs less than to take each from the heap.
@@ -38,6 +41,13 @@ impl Live {
     pub(super) fn review(&mut self, facts: &Facts, known: &Known) {
         for owner in 0..self.owners.len() {
             self.review_owner(owner, facts, known);
+        }
+        if facts
+            .origin
+            .as_ref()
+            .is_some_and(|it| it.home == Audience::Hubs && known.members.is_revoked(&it.author))
+        {
+            self.review_unordered(facts);
         }
         let mut scopes = self
             .owners
@@ -85,9 +95,26 @@ impl Live {
         }
     }
 
+    /// A site's part is its assignments up to some wave, so its size tells which.
+    fn review_unordered(&mut self, facts: &Facts) {
+        let mut waves: BTreeMap<Name, Vec<u32>> = BTreeMap::new();
+        for (owner, site) in self.owners.iter().filter_map(|owner| Some((owner, owner.site.clone()?))) {
+            waves
+                .entry(site)
+                .or_default()
+                .extend(owner.assignments.iter().map(|it| self.plan.root_of(*it as usize).wave));
+        }
+        waves.values_mut().for_each(|waves| waves.sort_unstable());
+        for owner in &mut self.owners {
+            let Some(site) = owner.scope.as_ref().and_then(Scope::site) else { continue };
+            owner.unordered = waves[site].get(facts.ordered.get(site).map_or(0, |it| *it as usize)).copied();
+            self.stale.extend(owner.assignments.iter().copied().map(Reverse));
+        }
+    }
+
     pub(super) fn review_owner(&mut self, index: usize, facts: &Facts, known: &Known) {
         let (planned, owner) = (&self.plan.owners[index], &mut self.owners[index]);
-        let before = (owner.key, owner.accepted, owner.cancelled, owner.orphaned);
+        let before = (owner.key, owner.accepted, owner.cancelled, owner.orphaned, owner.vacant);
         let members = &known.members;
         let key = planned.key.map(|key| members.successor(key));
         let key = key.or_else(|| members.last_named(planned.name.as_str()).map(|member| member.grant.key));
@@ -104,6 +131,7 @@ impl Live {
             seat.filter(|_| obeys).map(|seat| (seat.scope(), seat.site.clone())).unzip();
         owner.predecessors = owner.key.into_iter().flat_map(|key| members.predecessors(key)).collect();
         let standing = owner.key.filter(|key| !members.is_revoked(key));
+        owner.vacant = owner.key.is_some() && standing.is_none();
         owner.accepted =
             standing.is_some_and(|key| facts.reports.get(&key).is_some_and(|it| it.stance.is_some()));
         let inherited = planned.key.is_some_and(|key| Some(key) != standing)
@@ -117,7 +145,7 @@ impl Live {
             self.agenda
                 .adopt(index, owner.assignments.iter().filter(|it| !self.states[**it as usize].is_final()));
         }
-        if before != (owner.key, owner.accepted, owner.cancelled, owner.orphaned) {
+        if before != (owner.key, owner.accepted, owner.cancelled, owner.orphaned, owner.vacant) {
             self.stale.extend(owner.assignments.iter().copied().map(Reverse));
         }
     }
@@ -198,16 +226,23 @@ impl Live {
             let mut scopes = [Some(Scope::Fleet), owner.scope.clone()].into_iter().flatten();
             scopes.any(|by| self.reopening.contains(&(this, by)))
         };
+        let wave = self.plan.root_of(index).wave;
+        let released = wave <= self.released;
+        // No owner can have heard of it or will answer, so no owner's word is needed to cancel it.
+        let is_unheard =
+            owner.key.is_none() || owner.vacant || !released || owner.unordered.is_some_and(|it| it <= wave);
+        let called_off = self.controls.cancelled && is_unheard;
+        let reopened = if called_off { CANCELLED } else { (State::Pending, Signal::OPEN) };
         if self.is_abandoned(facts, index) {
             return match asked(self.slot(facts, index).map_or(0, |slot| slot.status.serial)) {
-                true => (State::Pending, Signal::OPEN),
+                true => reopened,
                 false => (State::Interrupted, failure),
             };
         }
         if let Some(Slot { status, .. }) = self.slot(facts, index) {
             match status.phase {
                 Phase::Reopened => {}
-                phase if phase.is_setback() && asked(status.serial) => return (State::Pending, Signal::OPEN),
+                phase if phase.is_setback() && asked(status.serial) => return reopened,
                 Phase::Running | Phase::Rebooting => return (State::Running, Signal::OPEN),
                 Phase::Retrying => return (State::Retrying, Signal::OPEN),
                 Phase::Asking => return (State::AwaitingApproval, Signal::OPEN),
@@ -217,9 +252,7 @@ impl Live {
                 Phase::Cancelled => return CANCELLED,
             }
         }
-        let released = self.plan.root_of(index).wave <= self.released;
-        // No owner can have heard of it, so no owner's word is needed to cancel it.
-        let cancelled = owner.cancelled || (self.controls.cancelled && (owner.key.is_none() || !released));
+        let cancelled = owner.cancelled || called_off;
         match skip(inputs, rule.flow.when) {
             Some(signal) if !(cancelled && signal.contains(Signal::CANCELLED)) => (State::Skipped, signal),
             _ if cancelled => CANCELLED,

@@ -29,6 +29,10 @@ pub struct Ownership {
     pub predecessors: Vec<PublicKey>,
     /// A revoked node may have worked on the run, and no other has taken it over.
     pub orphaned: bool,
+    /// It has been revoked, and no node stands in its place.
+    pub(super) vacant: bool,
+    /// The first wave that the run's author had not ordered it as that was revoked.
+    pub(super) unordered: Option<u32>,
     pub accepted: bool,
     pub cancelled: bool,
     pub assignments: Vec<u32>,

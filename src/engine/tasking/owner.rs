@@ -240,8 +240,17 @@ impl Run {
         agenda.release_all();
     }
 
+    /// A node that was set back may get its acceptance back before them.
+    pub(super) fn holds_its_files(&mut self, known: &Known) -> bool {
+        let Ok(Live { agenda, .. }) = &mut self.live else { return false };
+        while agenda.missing.pop_if(|hash| known.blobs.holds(hash)).is_some() {}
+        self.expects.extend(agenda.missing.last().copied().map(Arrival::Blob));
+        agenda.missing.is_empty()
+    }
+
     /// It holds every file, artifact and secret, and all that its peer had to say about the run. From then on the run needs no link.
     fn can_accept(&mut self, known: &Known) -> bool {
+        let has_files = self.holds_its_files(known);
         let stocked = self.live.as_ref().is_ok_and(|live| {
             let secret = live.agenda.owner.and_then(|own| live.missing_secret(&live.owners[own], known));
             secret.is_none() && live.missing_artifact(known).is_none()
@@ -249,16 +258,14 @@ impl Run {
         let (Ok(Live { agenda, .. }), Some(origin)) = (&mut self.live, &self.facts.origin) else {
             return false;
         };
-        while agenda.missing.pop_if(|hash| known.blobs.holds(hash)).is_some() {}
         let readable = [Audience::Fleet, origin.home.clone()]
             .into_iter()
             .all(|audience| !known.streams.is_unreadable(&StreamId { audience, author: origin.author }));
         let mut lifts = self.facts.requests.values().filter(|filed| matches!(filed.action, Action::Lift(_)));
         let cleared =
             agenda.cleared_wave.is_some() && lifts.all(|filed| known.streams.is_cleared(&filed.location));
-        let ready = readable && stocked && cleared && agenda.missing.is_empty();
+        let ready = readable && stocked && cleared && has_files;
         self.expects.extend((!cleared).then_some(Arrival::Clearance));
-        self.expects.extend(agenda.missing.last().copied().map(Arrival::Blob));
         if ready {
             agenda.release_all();
         }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::facts::Facts;
+use super::facts::{Controls, Facts};
 use super::live::Live;
 use super::state::State;
 use crate::engine::{Node, Refusal};
@@ -17,13 +17,22 @@ use crate::model::work::{Action, Released, Request, StatusRef};
 /// So that one request fits a record.
 const RETRIES_PER_REQUEST: usize = 4096;
 
+/// The scope, and each under it that has made a request.
+fn scopes_under<'a>(facts: &'a Facts, scope: &'a Scope) -> impl Iterator<Item = &'a Scope> {
+    let below = facts.requests.values().map(|filed| &filed.scope).filter(|other| scope.covers(other));
+    below.chain([scope]).collect::<BTreeSet<_>>().into_iter()
+}
+
 /// The halts that `scope` can lift, wherever under it they hold.
 fn standing(facts: &Facts, scope: &Scope, wanted: impl Fn(&Action) -> bool) -> Vec<RequestId> {
-    let below = facts.requests.values().map(|filed| &filed.scope).filter(|other| scope.covers(other));
-    let scopes: BTreeSet<&Scope> = below.chain([scope]).collect();
-    let halts =
-        scopes.into_iter().flat_map(|scope| facts.standing(scope)).filter(|(_, filed)| wanted(&filed.action));
+    let halts = scopes_under(facts, scope).flat_map(|scope| facts.standing(scope));
+    let halts = halts.filter(|(_, filed)| wanted(&filed.action));
     halts.map(|(id, _)| id).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+/// A site can lift a hub's halt for itself, and the hub must then be able to halt it again.
+fn holds_throughout(facts: &Facts, scope: &Scope, holds: impl Fn(Controls) -> bool) -> bool {
+    scopes_under(facts, scope).all(|scope| holds(facts.controls(scope)))
 }
 
 fn commands(scope: &Scope, live: &Live, index: usize) -> bool {
@@ -86,12 +95,12 @@ impl Node {
 
     pub fn handle_cancel(&mut self, id: RunId) -> Result<Option<RequestId>, Refusal> {
         let (_, facts, scope) = self.unfinished(id)?;
-        Ok((!facts.controls(&scope).cancelled).then(|| self.request(id, Action::Cancel)))
+        Ok((!holds_throughout(facts, &scope, |it| it.cancelled)).then(|| self.request(id, Action::Cancel)))
     }
 
     pub fn handle_pause(&mut self, id: RunId) -> Result<Option<RequestId>, Refusal> {
         let (_, facts, scope) = self.unfinished(id)?;
-        Ok((!facts.controls(&scope).paused).then(|| self.request(id, Action::Pause)))
+        Ok((!holds_throughout(facts, &scope, |it| it.paused)).then(|| self.request(id, Action::Pause)))
     }
 
     pub fn handle_resume(&mut self, id: RunId) -> Result<RequestId, Refusal> {

@@ -196,6 +196,11 @@ impl Run {
         })
     }
 
+    /// Nobody will order what its author had yet to.
+    pub(super) fn has_lost_its_author(&self, known: &Known) -> bool {
+        self.facts.origin.as_ref().is_some_and(|origin| known.members.is_revoked(&origin.author))
+    }
+
     fn owes_nothing(&self, live: &Live, known: &Known) -> bool {
         live.agenda.owner.is_none_or(|owner| live.owners[owner].orphaned)
             || super::answers::unanswered(live, &self.facts, known).next().is_none()

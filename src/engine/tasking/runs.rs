@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::facts::{Facts, Source};
+use super::facts::{Changed, Facts, Source};
 use super::live::Ownership;
 use super::queue::Queues;
 use super::recipe::Recipes;
@@ -65,6 +65,7 @@ impl Runs {
         if let Some(id) = Facts::run_of(&record, source) {
             let run = self.load(id, known);
             let changed = run.facts.fold(record, source, known);
+            run.due.review |= matches!(changed, Changed::Orders) && run.has_lost_its_author(known);
             run.note(changed);
             self.uncounted += 1;
         }
@@ -115,8 +116,9 @@ impl Runs {
             let has_changed = |it: &Ownership| {
                 it.scope.is_none() || it.key.is_some_and(|key| known.members.is_revoked(&key))
             };
-            let strangers =
-                new_member && run.live.as_ref().is_ok_and(|live| live.owners.iter().any(has_changed));
+            let strangers = new_member
+                && (run.has_lost_its_author(known)
+                    || run.live.as_ref().is_ok_and(|live| live.owners.iter().any(has_changed)));
             if all || strangers {
                 (run.due.plan, run.due.reconsider) = (true, true);
                 (run.due.review, run.due.orders) = (run.due.review || strangers, run.due.orders || strangers);

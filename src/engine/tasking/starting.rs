@@ -34,7 +34,8 @@ impl Node {
     pub(super) fn next_to_start(&mut self, id: RunId, approval: bool) -> Option<usize> {
         loop {
             let accepted = self.stance(id).is_some_and(|stance| !stance.cancelled)
-                && !self.runs.get(id)?.is_withdrawn(&self.known);
+                && !self.runs.get(id)?.is_withdrawn(&self.known)
+                && self.runs.loaded.get_mut(&id)?.holds_its_files(&self.known);
             let agenda = &mut self.live_mut(id)?.agenda;
             let index = if approval { &mut agenda.to_ask } else { &mut agenda.ready }.pop_first()?;
             let (live, _) = self.live(id)?;
