@@ -5,13 +5,16 @@ use std::collections::VecDeque;
 use outstation::engine::effect::{Batch, Effect};
 use outstation::engine::pruning::Sieve;
 use outstation::engine::{Node, Start};
+use outstation::model::entry::Entry;
 use outstation::model::id::{BootId, Incarnation};
+use outstation::model::record::Record;
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
 use rand::RngExt;
 
-use crate::disk::{MemoryShelf, Pieces, refold};
+use crate::disk::{Disk, MemoryShelf, Pieces, refold};
 use crate::fleet::{Event, Fleet, Instant, Machine, wall};
 use crate::promises::{Acknowledgement, Fingerprints};
+use crate::tally::Seen;
 use crate::view::View;
 
 struct Uncommitted {
@@ -31,7 +34,8 @@ pub struct Agent {
     /// What the operator is told once the next batch is durable.
     pub acknowledgements: Vec<Acknowledgement>,
     pub fingerprints: Fingerprints,
-    started: (Instant, SteadyTime),
+    pub slots: usize,
+    pub started: (Instant, SteadyTime),
     poll_at: Option<Instant>,
     uncommitted: VecDeque<Uncommitted>,
 }
@@ -56,27 +60,36 @@ impl Fleet {
         self.machines[machine].agent.is_some()
     }
 
-    pub fn start(&mut self, index: usize) {
-        self.start_with(index, |_| {});
-    }
-
     /// Puts an earlier state of its disk back, in a way that the node can tell.
-    pub fn restore(&mut self, name: &str, backup: crate::disk::Disk) {
+    pub fn restore(&mut self, name: &str, backup: Disk) {
         let index = self.index(name);
         self.power_off(index);
-        (self.machines[index].disk, self.promises.rolled_back) = (backup, true);
-        self.start_with(index, |node| node.handle_imprint((1, 1)));
+        self.put_back(index, backup, true);
     }
 
-    fn start_with(&mut self, index: usize, before_any_poll: impl FnOnce(&mut Node)) {
+    /// The agent is down. Only an image of the whole disk goes unnoticed.
+    pub fn put_back(&mut self, index: usize, mut disk: Disk, noticed: bool) {
+        self.trace(index, || format!("gets a disk of {} entries, noticed: {noticed}", disk.journal.len()));
+        if noticed {
+            disk.imprint =
+                Some((self.now.cast_signed(), self.machines[index].disk.imprint.map_or(0, |it| it.1 + 1)));
+        }
+        self.machines[index].disk = disk;
+        self.note_set_back(index, noticed);
+        self.start(index);
+    }
+
+    pub fn start(&mut self, index: usize) {
         self.trace(index, || "starts".to_owned());
         let (incarnation, wall) = (Incarnation(self.random.random()), self.wall(index));
-        let machine = &mut self.machines[index];
+        let machine = &self.machines[index];
         let (mut node, shelf) = machine.disk.rebuild(&machine.identity, &machine.settings);
-        self.promises.check_restart(index, &node, &machine.disk);
+        self.check_restart(index, &node);
+        let machine = &mut self.machines[index];
         let uptime = Period(self.now - machine.booted);
         let steady = node.start(Start { incarnation, boot: machine.boot, uptime, wall });
-        before_any_poll(&mut node);
+        machine.disk.imprint.into_iter().for_each(|imprint| node.handle_imprint(imprint));
+        node.handle_disk_full(machine.full);
         let mut fingerprints = Fingerprints::default();
         fingerprints.add(&machine.disk.journal);
         machine.agent = Some(Agent {
@@ -85,6 +98,7 @@ impl Fleet {
             attachment: None,
             acknowledgements: Vec::new(),
             fingerprints,
+            slots: machine.settings.slots,
             started: (self.now, steady),
             poll_at: None,
             uncommitted: VecDeque::new(),
@@ -100,9 +114,9 @@ impl Fleet {
         let Some(agent) = self.machines[index].agent.take() else { return };
         let kept = self.random.random_range(0..=agent.uncommitted.len());
         self.trace(index, || format!("crashes, and keeps {kept} of {} batches", agent.uncommitted.len()));
+        self.tally.note_if(kept < agent.uncommitted.len(), Seen::LostBatch);
         for Uncommitted { batch, pieces, .. } in agent.uncommitted.into_iter().take(kept) {
-            self.promises.note_durable(&batch.entries);
-            self.machines[index].disk.commit(batch.entries, pieces);
+            self.persist(index, batch.entries, pieces);
         }
         self.break_connections(|ends| ends.contains(&index));
         self.exit_if_idle(index);
@@ -179,9 +193,9 @@ impl Fleet {
             (self.saves_often || (self.rough && self.random.random_bool(0.02)), self.delay(300));
         let batch = self.handle(index, Node::poll);
         self.trace_batch(index, &batch);
+        self.check_batch(index, &batch);
         let agent = self.machines[index].agent.as_mut().unwrap();
         agent.shelf.put(&batch.entries, []);
-        self.promises.check_batch(agent, &batch.entries);
         let pieces = (saves && agent.node.has_unsaved()).then(|| agent.node.pieces());
         let sieve = pieces.as_ref().and_then(|_| agent.node.sieve());
         agent.shelf.put(&[], pieces.iter().flatten().cloned());
@@ -210,6 +224,7 @@ impl Fleet {
 
     fn refold(&mut self, index: usize) {
         self.trace(index, || "folds its journal again".to_owned());
+        self.tally.note(Seen::Refold);
         let Machine { agent: Some(agent), disk, .. } = &mut self.machines[index] else { return };
         let mut journal = disk.journal.clone();
         for Uncommitted { batch, sieve, .. } in &mut agent.uncommitted {
@@ -222,14 +237,37 @@ impl Fleet {
     }
 
     fn trace_batch(&self, index: usize, batch: &Batch) {
-        for span in crate::disk::spans(&batch.entries).filter(|span| span.signature.is_none()) {
-            for envelope in &span.records {
-                self.trace(index, || {
-                    let record = format!("{:?}", outstation::model::record::Record::open(envelope));
-                    format!("writes to {:?}: {record:.330}", span.stream.audience)
-                });
+        for entry in batch.entries.iter().filter(|_| self.tracing) {
+            match entry {
+                Entry::Span(span) if span.signature.is_none() => {
+                    for record in span.records.iter().filter_map(Record::open) {
+                        let text = format!("{record:?}");
+                        self.trace(index, || format!("writes to {:?}: {text:.330}", span.stream.audience));
+                    }
+                }
+                Entry::Span(span) => self.trace(index, || {
+                    format!("gets {:?} from {} to {:?}", span.stream, span.after.count, span.end())
+                }),
+                Entry::Floor(floor) => {
+                    self.trace(index, || format!("has {:?} from {:?}", floor.stream, floor.through))
+                }
+                Entry::Note(note) => self.trace(index, || format!("notes {:.200}", format!("{note:?}"))),
+                Entry::Clock(_) | Entry::Blob { .. } => {}
             }
         }
+    }
+
+    fn persist(&mut self, index: usize, entries: Vec<Entry>, pieces: Option<Pieces>) {
+        self.check_durable(index, &entries);
+        self.machines[index].disk.commit(entries, pieces);
+    }
+
+    /// All that it has handled is durable at once, as it is by the time that a command returns.
+    pub fn flush(&mut self, index: usize) {
+        self.poll(index);
+        let now = self.now;
+        self.agent(index).uncommitted.iter_mut().for_each(|batch| batch.due = now);
+        self.commit(index);
     }
 
     pub fn commit(&mut self, index: usize) {
@@ -240,10 +278,10 @@ impl Fleet {
                 agent.uncommitted.pop_front()
         {
             let same_attachment = attachment == agent.attachment;
-            self.promises.note_durable(&batch.entries);
-            self.promises.note_acknowledged(index, acknowledgements);
-            self.machines[index].disk.commit(batch.entries, pieces);
+            self.persist(index, batch.entries, pieces);
+            acknowledgements.into_iter().for_each(|it| self.check_acknowledged(index, it));
             if let Some(sieve) = sieve {
+                self.tally.note(Seen::Compaction);
                 self.machines[index].disk.compact(&sieve, || !self.rough || self.random.random_bool(0.7));
             }
             for effect in batch.effects {
@@ -268,16 +306,16 @@ impl Fleet {
         for Uncommitted { batch, pieces, .. } in &agent.uncommitted {
             disk.commit(batch.entries.clone(), pieces.clone());
         }
-        let shown = View::of(&agent.node);
         // A journal may have lost the reports of a run whose end is still on its way from its author.
-        let whole = !self.promises.pruning || !self.rough;
-        for from in ["pieces", "journal"].into_iter().filter(|_| whole) {
+        let view = |node: &Node| View::of(node).without(|run| self.rough && self.promises.may_be_pruned(run));
+        let shown = view(&agent.node);
+        for from in ["pieces", "journal"] {
             let (mut rebuilt, _) = disk.rebuild(&machine.identity, &machine.settings);
             let loaded: Vec<_> = rebuilt.runs().loaded().map(|run| run.id).collect();
             for run in loaded {
                 rebuilt.load_run(run);
             }
-            shown.assert_same(&View::of(&rebuilt), &format!("{} from its {from}", machine.seat().name));
+            shown.assert_same(&view(&rebuilt), &format!("{} from its {from}", machine.seat().name));
             disk.lose_pieces();
         }
     }

@@ -1,6 +1,5 @@
 //! Bundles, which may be imported late, twice or never.
 
-use outstation::engine::replication::checkpoint::Verified;
 use outstation::model::bundle::Word;
 use outstation::model::floor::Floor;
 use outstation::model::frame::{Holding, PackedSpan};
@@ -13,6 +12,7 @@ use crate::network::Message;
 pub struct Bundle {
     sender: Grant,
     pub recipient: usize,
+    pub imported: bool,
     word: Word,
     floors: Vec<Floor>,
     pub spans: Vec<PackedSpan>,
@@ -26,11 +26,14 @@ impl Fleet {
         self.is_idle(from).then_some(())?;
         let name = self.machines[recipient].seat().name.clone();
         let cargo = self.agent(from).node.plan_bundle(&name, &[], false).ok()?;
+        (cargo.recipient == self.machines[recipient].identity.grant).then_some(())?;
+        cargo.items.iter().for_each(|item| self.check_blob_sent(recipient, &item.hash()));
         let mut spans = Vec::new();
         for mut gap in cargo.gaps {
             while gap.after.count < gap.through {
                 let (packed, reached) = self.pack(from, &gap);
                 assert!(reached > gap.after.count, "a node holds what is above its floors");
+                self.check_records_sent(from, recipient, &gap.stream.audience);
                 spans.extend(packed);
                 gap.after.count = reached;
             }
@@ -40,6 +43,7 @@ impl Fleet {
         Some(Bundle {
             sender,
             recipient,
+            imported: false,
             word: cargo.word,
             floors: cargo.floors,
             spans,
@@ -48,17 +52,23 @@ impl Fleet {
         })
     }
 
-    pub fn import(&mut self, Bundle { sender, recipient, word, floors, spans, items, cleared }: Bundle) {
-        let fleet = self.machines[recipient].identity.fleet;
+    pub fn import(&mut self, Bundle { sender, recipient, word, floors, spans, items, cleared, .. }: Bundle) {
         self.trace(recipient, || format!("imports a bundle from {}", sender.seat.name));
+        if self.agent(recipient).node.check_sender(&sender).is_err() {
+            return;
+        }
+        self.note_no_witness(recipient, false);
+        let spans: Vec<_> = spans.into_iter().map(|span| self.verify(span)).collect();
+        let mut rejections = Vec::new();
         self.tell(recipient, |node| {
-            for floor in floors {
-                node.handle_bundled_floor(&sender, floor).expect("an honest floor is taken");
-            }
-            for span in spans {
-                node.handle_bundled_span(&sender, Verified::new(span, &fleet).unwrap()).expect("it follows");
-            }
+            rejections
+                .extend(floors.into_iter().filter_map(|it| node.handle_bundled_floor(&sender, it).err()));
+            rejections.extend(spans.into_iter().filter_map(|it| node.handle_bundled_span(&sender, it).err()));
         });
+        // It leaves out what its recipient once held, and the sender may just have been revoked by it.
+        let may_reject = self.machines[recipient].set_back.is_some() || self.promises.is_revoked(&sender.key);
+        assert!(rejections.is_empty() || may_reject, "an honest bundle is rejected: {rejections:?}");
+        let cleared = if rejections.is_empty() { cleared } else { Vec::new() };
         for item in items {
             match item {
                 Message::Blob(hash, bytes) => self.handle(recipient, |node| node.handle_blob(hash, bytes)),
@@ -70,6 +80,13 @@ impl Fleet {
             }
         }
         self.tell(recipient, |node| _ = node.handle_bundle_end(&sender, word, cleared));
+    }
+
+    /// As when a link breaks just before the peer has said that nothing more is to follow.
+    pub fn carry_uncleared(&mut self, from: &str, to: &str) {
+        let bundle = self.export(self.index(from), self.index(to)).expect("the sender is idle");
+        self.import(Bundle { cleared: Vec::new(), ..bundle });
+        self.pass("1s");
     }
 
     /// Returns what it carried.

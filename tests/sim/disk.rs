@@ -9,7 +9,12 @@ use outstation::engine::{Node, Settings, Shelf};
 use outstation::model::entry::Entry;
 use outstation::model::grant::Identity;
 use outstation::model::id::Hash;
+use outstation::model::record::Record;
+use outstation::model::recovery::Imprint;
 use outstation::model::stream::{Position, Span, StreamId};
+
+use crate::fleet::Instant;
+use crate::promises::Past;
 
 pub type Pieces = Vec<(Vec<u8>, Bytes)>;
 
@@ -20,6 +25,9 @@ pub struct Disk {
     /// How many entries the pieces reflect.
     saved: usize,
     pub artifacts: BTreeSet<Hash>,
+    /// Of the folder, once that is not the one in which the journal began.
+    pub imprint: Option<Imprint>,
+    pub past: Past,
 }
 
 #[derive(Default)]
@@ -105,6 +113,13 @@ impl Disk {
         }
         journal.append(&mut rest);
         (self.saved, self.journal) = (journal.len(), journal);
+    }
+
+    /// Of the node's own, which its agent has not written.
+    pub fn plant(&mut self, span: Span, now: Instant) {
+        let records = span.records.iter().filter_map(Record::open);
+        records.for_each(|record| self.past.note(&span, &record, span.stream.author, now));
+        self.journal.push(Entry::Span(span));
     }
 
     pub fn lose_pieces(&mut self) {

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ed25519_dalek::SigningKey;
-use outstation::engine::Settings;
 use outstation::engine::effect::PeerId;
 use outstation::engine::pruning::Retention;
-use outstation::model::grant::{Identity, Role, Seat};
+use outstation::engine::{Refusal, Settings};
+use outstation::model::grant::{Identity, Role, Seat, seal_key};
 use outstation::model::id::{BootId, PublicKey, RunnerId};
 use outstation::model::job::{JobId, JobResult};
 use outstation::model::name::Name;
@@ -17,12 +17,14 @@ use uuid::Uuid;
 
 use crate::agent::Agent;
 use crate::disk::Disk;
+use crate::group::Group;
 use crate::network::{Message, Network};
-use crate::promises::Promises;
+use crate::promises::{Promises, SetBack};
 use crate::runner::{Launch, Runner};
+use crate::tally::Tally;
 
 /// A Monday.
-const START: &str = "2027-01-04T12:00:00Z";
+pub const START: &str = "2027-01-04T12:00:00Z";
 /// A fleet that needs more events than this in one wait is in a loop.
 const EVENTS_PER_WAIT: usize = 200_000;
 
@@ -37,6 +39,16 @@ pub enum Event {
     Dial(usize, usize),
     Arrives(usize, PeerId, Message),
     NoticesBreak(usize, PeerId),
+    GroupTick,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Standing {
+    Member,
+    /// A second live copy of a member's folder.
+    Copy,
+    /// It never starts again.
+    Gone,
 }
 
 pub struct Machine {
@@ -50,6 +62,10 @@ pub struct Machine {
     pub agent: Option<Agent>,
     pub runner: Option<Runner>,
     pub exited_empty: Option<RunnerId>,
+    pub standing: Standing,
+    /// Its disk is.
+    pub full: bool,
+    pub set_back: Option<SetBack>,
 }
 
 impl Machine {
@@ -65,14 +81,18 @@ pub struct Fleet {
     pub rough: bool,
     /// Agents save, and so compact, after every poll.
     pub saves_often: bool,
+    /// Of the next machine.
+    pub settings: Settings,
     pub machines: Vec<Machine>,
+    pub group: Option<Group>,
+    pub tally: Tally,
     pub network: Network,
     pub promises: Promises,
     pub launches: Vec<Launch>,
     pub synced: BTreeSet<u64>,
     events: BTreeMap<(Instant, u64), Event>,
     scheduled: u64,
-    tracing: bool,
+    pub tracing: bool,
 }
 
 pub fn name(text: &str) -> Name {
@@ -83,6 +103,10 @@ pub fn period(text: &str) -> Period {
     text.parse().unwrap()
 }
 
+pub fn retention(keep_for: &str) -> Retention {
+    Retention { keep_for: period(keep_for), runs: 1000, assignments: 100_000, quota_bytes: 1 << 30 }
+}
+
 pub fn wall(text: &str) -> WallTime {
     text.parse::<jiff::Timestamp>().unwrap().into()
 }
@@ -90,12 +114,19 @@ pub fn wall(text: &str) -> WallTime {
 impl Fleet {
     /// One hub, named `hub`.
     pub fn new(seed: u64) -> Self {
+        Self::with_settings(seed, 64, None)
+    }
+
+    pub fn with_settings(seed: u64, slots: usize, retention: Option<Retention>) -> Self {
         let mut fleet = Self {
             now: 0,
             random: StdRng::seed_from_u64(seed),
             rough: false,
             saves_often: false,
+            settings: Settings { slots, retention, version: "1".to_owned(), ..Settings::default() },
             machines: Vec::new(),
+            group: None,
+            tally: Tally::default(),
             network: Network::default(),
             promises: Promises::default(),
             launches: Vec::new(),
@@ -105,7 +136,9 @@ impl Fleet {
             tracing: crate::seeds::is_replay(),
         };
         let (root, key) = (fleet.new_key(), fleet.new_key());
-        fleet.add(Identity::found(root, key, [0; 32], name("hub"), name("centre")));
+        let unseal = key.to_bytes();
+        fleet.add(Identity::found(root, key, unseal, name("hub"), name("centre")), Disk::default());
+        fleet.start(0);
         fleet
     }
 
@@ -127,20 +160,24 @@ impl Fleet {
         Uuid::from_u128(self.random.random())
     }
 
-    fn add(&mut self, identity: Identity) {
+    /// It has yet to start.
+    pub fn add(&mut self, identity: Identity, disk: Disk) -> usize {
         let boot = BootId(self.new_uuid());
         self.machines.push(Machine {
             identity,
-            settings: Settings { slots: 64, version: "1".to_owned(), ..Settings::default() },
-            disk: Disk::default(),
+            settings: self.settings.clone(),
+            disk,
             boot,
             booted: self.now,
             wall_at_start: wall(START),
             agent: None,
             runner: None,
             exited_empty: None,
+            standing: Standing::Member,
+            full: false,
+            set_back: None,
         });
-        self.start(self.machines.len() - 1);
+        self.machines.len() - 1
     }
 
     pub fn join(&mut self, node: &str, site: &str, role: Role, carries: &[&str]) {
@@ -149,22 +186,28 @@ impl Fleet {
     }
 
     pub fn join_at(&mut self, hub: &str, seat: Seat) {
+        let index = self.admit(self.index(hub), seat).unwrap();
+        self.start(index);
+    }
+
+    /// Returns the new machine, which has yet to start.
+    pub fn admit(&mut self, hub: usize, seat: Seat) -> Result<usize, Refusal> {
         let (key, secret) = (self.new_key(), self.random.random());
-        let credential = self.at(hub, |hub| {
-            hub.handle_invite(&secret, seat, Period::days(1)).unwrap();
-            hub.handle_join(PublicKey::of(&key), &secret, [0; 32]).unwrap()
+        let unseal = key.to_bytes();
+        let credential = self.handle(hub, |hub| {
+            hub.handle_invite(&secret, seat, Period::days(1))?;
+            hub.handle_join(PublicKey::of(&key), &secret, seal_key(unseal))
         });
-        let (fleet, grant) = (self.machines[0].identity.fleet, credential.claims().unwrap());
-        self.add(Identity { fleet, key, unseal: [0; 32], grant, credential, root: None });
+        self.flush(hub);
+        let (fleet, credential) = (self.machines[0].identity.fleet, credential?);
+        let grant = credential.claims().unwrap();
+        Ok(self.add(Identity { fleet, key, unseal, grant, credential, root: None }, Disk::default()))
     }
 
     /// From now on every node prunes the runs that have ended this long ago.
     pub fn keep_for(&mut self, length: &str) {
-        let retention =
-            Retention { keep_for: period(length), runs: 1000, assignments: 100_000, quota_bytes: 1 << 30 };
-        self.promises.pruning = true;
         for index in 0..self.machines.len() {
-            self.machines[index].settings.retention = Some(retention.clone());
+            self.machines[index].settings.retention = Some(retention(length));
             self.crash(index);
             self.start(index);
         }
@@ -178,7 +221,13 @@ impl Fleet {
 
     /// The latest of that name.
     pub fn index(&self, node: &str) -> usize {
-        self.machines.iter().rposition(|machine| machine.seat().name.as_str() == node).unwrap()
+        self.member_named(node).unwrap()
+    }
+
+    pub fn member_named(&self, node: &str) -> Option<usize> {
+        self.machines
+            .iter()
+            .rposition(|it| it.standing == Standing::Member && it.seat().name.as_str() == node)
     }
 
     pub fn machine(&mut self, node: &str) -> &mut Machine {
@@ -188,7 +237,7 @@ impl Fleet {
 
     pub fn trace(&self, machine: usize, text: impl FnOnce() -> String) {
         if self.tracing {
-            println!("{:>9} {:6} {}", self.now, self.machines[machine].seat().name, text());
+            println!("{:>9} {machine} {:6} {}", self.now, self.machines[machine].seat().name, text());
         }
     }
 
@@ -218,6 +267,7 @@ impl Fleet {
                 Event::Dial(from, to) => self.dial(from, to),
                 Event::Arrives(machine, peer, message) => self.arrives(machine, peer, message),
                 Event::NoticesBreak(machine, peer) => self.notices_break(machine, peer),
+                Event::GroupTick => self.tick_group(),
             }
         }
         panic!("the fleet does not come to rest");

@@ -1,13 +1,13 @@
 //! The engine, driven in virtual time against a model disk, runner and network.
 //!
-//! The seeded test in `faults` loses what is on its way when a connection breaks, reorders it across connections
-//! and against blobs, partitions the fleet, and crashes nodes with batches that have not reached the disk.
+//! `faults` runs a fleet under random commands and faults, and `promises` judges it. docs/reliability.md has the model.
 
 mod agent;
 mod bundles;
 mod disk;
 mod faults;
 mod fleet;
+mod group;
 mod leases;
 mod network;
 mod operator;
@@ -17,4 +17,5 @@ mod rules;
 mod runner;
 mod scalesets;
 mod seeds;
+mod tally;
 mod view;

@@ -4,14 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 use outstation::engine::Shelf;
+use outstation::engine::authority::REVOKED;
 use outstation::engine::effect::{Gap, PeerEffect, PeerId};
 use outstation::engine::replication::Direction;
 use outstation::engine::replication::checkpoint::{Packer, Verified};
 use outstation::model::frame::{Ask, Frame, Item, PackedSpan, Part};
 use outstation::model::id::Hash;
+use outstation::model::stream::{Position, Span, StreamId};
+use rand::RngExt;
 
 use crate::disk::{reaches_past, spans};
 use crate::fleet::{Event, Fleet, Instant};
+use crate::promises::Traffic;
+use crate::tally::Seen;
+
+/// Why a node may close a connection to an honest peer.
+const REASONS_TO_CLOSE: [&str; 3] =
+    [REVOKED, "this node has caught up after a restore", "it must tell its peers afresh what it holds"];
 
 #[derive(Clone)]
 pub enum Message {
@@ -24,6 +33,8 @@ struct Connection {
     ends: [usize; 2],
     /// When the latest frame reaches each end.
     arrivals: [Instant; 2],
+    /// What each end has been sent.
+    traffic: [Traffic; 2],
 }
 
 #[derive(Default)]
@@ -35,10 +46,19 @@ pub struct Network {
     pub delay: u64,
     /// How many spans of reports, and how many blobs and artifacts, each node has sent each other one.
     pub crossed: BTreeMap<[usize; 2], [usize; 2]>,
+    /// The share of messages that arrive twice.
+    pub duplicates: f64,
     opened: u64,
+    /// Signing, packing and verifying take most of the time, so each is done once for the same bytes.
+    packed: BTreeMap<(StreamId, Position, Hash), Vec<PackedSpan>>,
+    verified: BTreeMap<([u8; 64], Position, Bytes), Verified>,
 }
 
 impl Network {
+    pub fn joins(&self, one: usize, other: usize) -> bool {
+        self.connections.values().any(|it| it.ends == [one, other] || it.ends == [other, one])
+    }
+
     pub fn connections(&self) -> Vec<(PeerId, [usize; 2])> {
         self.connections.iter().map(|(id, connection)| (*id, connection.ends)).collect()
     }
@@ -48,6 +68,10 @@ impl Fleet {
     pub fn link(&mut self, from: &str, to: &str) {
         self.network.links.insert([self.index(from), self.index(to)]);
         self.dial_all();
+    }
+
+    pub fn is_cut_off(&self, index: usize) -> bool {
+        !self.network.connections.values().any(|it| it.ends.contains(&index))
     }
 
     pub fn cut_links(&mut self, chosen: impl Fn(&[usize; 2]) -> bool) {
@@ -62,8 +86,8 @@ impl Fleet {
     }
 
     /// An outage that the connections outlast. What is sent in it arrives afterwards, a packet at a time.
-    pub fn stall(&mut self, node: &str, millis: u64) {
-        let (index, until) = (self.index(node), self.now + millis);
+    pub fn stall(&mut self, index: usize, millis: u64) {
+        let until = self.now + millis;
         self.trace(index, || format!("stalls for {millis} ms"));
         for connection in self.network.connections.values_mut().filter(|it| it.ends.contains(&index)) {
             connection.arrivals = connection.arrivals.map(|arrival| arrival.max(until));
@@ -77,7 +101,8 @@ impl Fleet {
     }
 
     pub fn dial_all(&mut self) {
-        for [from, to] in self.network.links.clone() {
+        let connected: BTreeSet<_> = self.network.connections.values().map(|it| it.ends).collect();
+        for [from, to] in &self.network.links - &connected {
             let delay = self.delay(1000);
             self.schedule(self.now + delay, Event::Dial(from, to));
         }
@@ -95,9 +120,11 @@ impl Fleet {
         }
         network.opened += 1;
         let id = PeerId(network.opened);
-        network.connections.insert(id, Connection { ends, arrivals: [0; 2] });
+        network.connections.insert(id, Connection { ends, arrivals: [0; 2], traffic: Default::default() });
         for (near, far, direction) in [(from, to, Direction::Dialed), (to, from, Direction::Accepted)] {
             let grant = self.machines[far].identity.grant.clone();
+            self.trace(near, || format!("is connected to {far}"));
+            self.note_contact(near, far);
             self.tell(near, |node| node.handle_connected(id, grant, direction));
         }
     }
@@ -133,11 +160,11 @@ impl Fleet {
                 self.send(machine, peer, message);
             }
             PeerEffect::StopServing(_) => {}
-            PeerEffect::Close(_) if self.promises.revoking => {
+            PeerEffect::Close(reason) => {
+                assert!(REASONS_TO_CLOSE.contains(&reason.as_str()), "an honest peer was shut out: {reason}");
                 let ends = self.network.connections.get(&peer).map(|connection| connection.ends);
                 self.break_connections(|other| Some(*other) == ends);
             }
-            PeerEffect::Close(reason) => panic!("an honest peer was shut out: {reason}"),
         }
     }
 
@@ -157,21 +184,38 @@ impl Fleet {
     pub fn pack(&mut self, index: usize, gap: &Gap) -> (Vec<PackedSpan>, u64) {
         let machine = &self.machines[index];
         let mut packer = Packer::new(&machine.identity.fleet, &machine.identity.key, gap);
+        let mut last = None;
         for span in spans(&machine.disk.journal).filter(|span| reaches_past(span, &gap.stream, gap.after)) {
-            self.promises.note_sent(span);
-            if !packer.take(span.clone()) || (self.rough && rand::RngExt::random_bool(&mut self.random, 0.1))
-            {
+            if span.after.count <= last.map_or(gap.after, Span::end).count {
+                last = Some(span);
+                self.promises.note_sent(span);
+            }
+            if !packer.take(span.clone()) || (self.rough && self.random.random_bool(0.1)) {
                 break;
             }
         }
-        packer.finish()
+        let Some(last) = last else { return packer.finish() };
+        let packed = self
+            .network
+            .packed
+            .entry((gap.stream.clone(), gap.after, last.end_hash()))
+            .or_insert_with(|| packer.finish().0);
+        (packed.clone(), last.end().count)
+    }
+
+    pub fn verify(&mut self, span: PackedSpan) -> Verified {
+        let key = (span.signature.to_bytes(), span.after, span.records.clone());
+        let verify =
+            || Verified::new(span, &self.machines[0].identity.fleet).expect("an honest span verifies");
+        self.network.verified.entry(key).or_insert_with(verify).clone()
     }
 
     fn send_records(&mut self, index: usize, peer: PeerId, gap: &Gap) {
-        if !self.network.connections.contains_key(&peer) {
-            return;
-        }
-        let (packed, reached) = self.pack(index, gap);
+        let Some(ends) = self.network.connections.get(&peer).map(|it| it.ends) else { return };
+        let (far, (packed, reached)) = (usize::from(ends[0] == index), self.pack(index, gap));
+        self.check_records_sent(index, ends[far], &gap.stream.audience);
+        let traffic = &mut self.network.connections.get_mut(&peer).unwrap().traffic[far];
+        traffic.check_records(&gap.stream, gap.after, reached, packed.len());
         let flush = (!packed.is_empty()).then_some(Frame::Flush);
         for frame in packed.into_iter().map(|span| Frame::Records(Box::new(span))).chain(flush) {
             self.send(index, peer, Message::Frame(frame));
@@ -179,11 +223,15 @@ impl Fleet {
         self.tell(index, |node| node.handle_sent(peer, gap, reached));
     }
 
-    fn send(&mut self, from: usize, peer: PeerId, message: Message) {
+    pub fn send(&mut self, from: usize, peer: PeerId, message: Message) {
         let mut arrival = self.now + self.network.delay + self.delay(1500);
         let Some(connection) = self.network.connections.get_mut(&peer) else { return };
         let far = usize::from(connection.ends[0] == from);
-        if let Message::Frame(_) = message {
+        if let Message::Frame(frame) = &message {
+            connection.traffic[far].check_frame(frame);
+            if *frame == Frame::Stored {
+                connection.traffic[1 - far].note_stored();
+            }
             arrival = arrival.max(connection.arrivals[far]);
             connection.arrivals[far] = arrival;
         }
@@ -196,25 +244,43 @@ impl Fleet {
             Message::Frame(_) => {}
             Message::Blob(..) | Message::Artifact(_) => *items += 1,
         }
+        if let Message::Blob(hash, _) = &message {
+            self.check_blob_sent(to, hash);
+        }
+        // Whatever else is repeated comes straight after itself, since a connection keeps its order.
+        let is_data =
+            matches!(message, Message::Frame(Frame::Records(_) | Frame::Floor(_)) | Message::Blob(..));
+        if is_data && self.duplicates() {
+            self.tally.note(Seen::DuplicateSpan);
+            let again = arrival + 1 + self.delay(5000);
+            self.schedule(again, Event::Arrives(to, peer, message.clone()));
+        }
         self.schedule(arrival, Event::Arrives(to, peer, message));
+    }
+
+    fn duplicates(&mut self) -> bool {
+        self.network.duplicates > 0.0 && self.random.random_bool(self.network.duplicates)
     }
 
     pub fn arrives(&mut self, machine: usize, peer: PeerId, message: Message) {
         if !self.network.connections.contains_key(&peer) {
-            return;
+            return self.tally.note(Seen::LostMessage);
         }
-        let fleet = self.machines[machine].identity.fleet;
-        if let Message::Artifact(content) = message {
-            return self.store_artifact(machine, content);
-        }
-        self.tell(machine, |node| match message {
+        match message {
             Message::Frame(Frame::Records(span)) => {
-                node.handle_span(peer, Verified::new(*span, &fleet).expect("an honest span verifies"));
+                let span = self.verify(*span);
+                self.tell(machine, |node| node.handle_span(peer, span));
             }
-            Message::Frame(frame) => node.handle_frame(peer, frame),
-            Message::Blob(hash, bytes) => node.handle_blob(hash, bytes),
-            Message::Artifact(_) => {}
-        });
+            Message::Frame(frame) => {
+                if self.duplicates() {
+                    self.tally.note(Seen::DuplicateFrame);
+                    self.handle(machine, |node| node.handle_frame(peer, frame.clone()));
+                }
+                self.tell(machine, |node| node.handle_frame(peer, frame));
+            }
+            Message::Blob(hash, bytes) => self.tell(machine, |node| node.handle_blob(hash, bytes)),
+            Message::Artifact(content) => self.store_artifact(machine, content),
+        }
     }
 
     /// One that is no longer wanted was called off on its way.

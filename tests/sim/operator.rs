@@ -9,7 +9,10 @@ use outstation::manifest;
 use outstation::model::definition::{Kind, Values};
 use outstation::model::edit::Namespace;
 use outstation::model::id::{Hash, Proof, RunId};
+use outstation::model::record::Record;
+use outstation::model::stream::{Audience, Span};
 
+use crate::disk::spans;
 use crate::fleet::{Fleet, name};
 use crate::runner::Launch;
 
@@ -25,6 +28,10 @@ fn live(node: &mut Node, run: RunId) -> Option<&Live> {
 impl Fleet {
     /// A line that starts with `{kind` starts a document. The manifest may list `payload.txt`, which holds its text.
     pub fn try_apply(&mut self, node: &str, yaml: &str) -> Result<(), String> {
+        self.apply_at(self.index(node), yaml)
+    }
+
+    pub fn apply_at(&mut self, index: usize, yaml: &str) -> Result<(), String> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("manifest.yaml");
         let separated = |line: &str| match line.trim() {
@@ -34,8 +41,13 @@ impl Fleet {
         std::fs::write(&path, yaml.trim().lines().map(separated).collect::<String>()).unwrap();
         std::fs::write(folder.path().join("payload.txt"), yaml).unwrap();
         let manifest = manifest::load(&[path]).unwrap_or_else(|refusal| panic!("{refusal:?}\n{yaml}"));
+        for hash in manifest.files.keys() {
+            self.promises.files.entry(*hash).or_default().insert(self.machines[index].seat().scope());
+        }
         let files = manifest.files.into_values().map(Into::into).collect();
-        match self.at(node, |node| node.handle_apply(manifest.documents, files, false)) {
+        let applied = self.handle(index, |node| node.handle_apply(manifest.documents, files, false));
+        self.poll(index);
+        match applied {
             Ok(Ok(_)) => Ok(()),
             refused => Err(format!("{refused:?}")),
         }
@@ -83,8 +95,36 @@ impl Fleet {
     }
 
     pub fn revoke(&mut self, hub: &str, node: &str) {
-        self.promises.revoking = true;
         self.order(hub, |hub| hub.handle_revoke(&name(node)));
+    }
+
+    /// Appends to a stream behind its agent's back. False if the node has never written to it.
+    pub fn forge_at(
+        &mut self,
+        index: usize,
+        audience: Audience,
+        records: impl IntoIterator<Item = Record>,
+    ) -> bool {
+        self.crash(index);
+        let (at, key) = (self.wall(index), self.machines[index].identity.grant.key);
+        let journal = &self.machines[index].disk.journal;
+        let is_own =
+            |it: &&Span| it.stream.audience == audience && it.stream.author == key && it.signature.is_none();
+        let records = records.into_iter().map(|record| record.seal(at)).collect();
+        let span = spans(journal).rfind(is_own).map(|last| Span {
+            after: last.end(),
+            previous: last.end_hash(),
+            records,
+            ..last.clone()
+        });
+        let forged = span.map(|span| self.machines[index].disk.plant(span, self.now)).is_some();
+        self.start(index);
+        forged
+    }
+
+    pub fn forge(&mut self, node: &str, audience: Audience, records: impl IntoIterator<Item = Record>) {
+        assert!(self.forge_at(self.index(node), audience, records));
+        self.pass("5s");
     }
 
     pub fn defines(&mut self, node: &str, work: &str) -> bool {

@@ -17,6 +17,7 @@ use outstation::model::job::{Exit, Job, JobId, JobResult, Question};
 use rand::RngExt;
 
 use crate::fleet::{Event, Fleet, Instant, period};
+use crate::promises::Assignment;
 
 pub struct Runner {
     id: RunnerId,
@@ -25,6 +26,14 @@ pub struct Runner {
 }
 
 impl Runner {
+    pub fn len(&self) -> usize {
+        self.jobs.len()
+    }
+
+    pub fn has_job_of(&self, assignment: Assignment) -> bool {
+        self.jobs.keys().any(|job| (job.run, job.ordinal) == assignment)
+    }
+
     pub fn running(&self) -> impl Iterator<Item = JobId> {
         self.jobs.iter().filter(|(_, result)| result.is_none()).map(|(id, _)| *id)
     }
@@ -110,6 +119,7 @@ impl Fleet {
             }
             JobEffect::Forget(job) => {
                 assert_ne!(runner.jobs.remove(&job), Some(None), "a running job is never forgotten");
+                self.check_forgotten(index, job);
             }
         }
     }
@@ -117,9 +127,7 @@ impl Fleet {
     fn launch(&mut self, runner: RunnerId, launch: Launch) {
         let (job, index) = (launch.job.id, launch.machine);
         self.trace(index, || format!("launches {job}, {}", launch.label()));
-        let twin = self.running_jobs().find(|other| (other.run, other.ordinal) == (job.run, job.ordinal));
-        assert_eq!(twin, None, "{job} starts beside another job of its assignment");
-        self.promises.check_launch(job);
+        self.check_launch(index, &launch.job);
         self.machines[index].runner.as_mut().unwrap().jobs.insert(job, None);
         if let Some((length, result)) = self.interpret(&launch) {
             self.schedule(self.now + length, Event::JobEnds(index, runner, result));
@@ -173,8 +181,8 @@ impl Fleet {
         let runner = machine.runner.as_mut().filter(|it| it.id == runner);
         let Some(slot @ None) = runner.and_then(|runner| runner.jobs.get_mut(&result.id)) else { return };
         *slot = Some(result.clone());
-        self.promises.note_ended(&result);
-        if machine.agent.as_ref().is_some_and(|agent| agent.attachment.is_some()) {
+        self.note_ended(index, &result);
+        if self.machines[index].agent.as_ref().is_some_and(|agent| agent.attachment.is_some()) {
             self.tell(index, |node| node.handle_result(result));
         }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use outstation::engine::Node;
+use outstation::engine::replication::Stream;
 use outstation::engine::tasking::{RunState, State};
 use outstation::model::definition::Definition;
 use outstation::model::edit::Namespace;
@@ -27,7 +28,12 @@ pub fn states(node: &Node, run: RunId) -> Option<States> {
 }
 
 pub fn heads(node: &Node) -> Vec<(StreamId, Position)> {
-    let mut heads: Vec<_> = node.known().streams.heads().map(|(id, head)| (id.clone(), head)).collect();
+    // An agent keeps the branch that it writes, also under the floor of a copy.
+    let above = |(id, stream): (&StreamId, &Stream)| {
+        let heads = stream.heads().filter(|head| head.count > stream.floor(head.incarnation));
+        heads.map(|head| (id.clone(), head)).collect::<Vec<_>>()
+    };
+    let mut heads: Vec<_> = node.known().streams.iter().flat_map(above).collect();
     heads.sort();
     heads
 }
@@ -48,12 +54,18 @@ impl View {
         }
     }
 
+    pub fn without(mut self, is_left_out: impl Fn(&RunId) -> bool) -> Self {
+        self.runs.retain(|run, _| !is_left_out(run));
+        self.states.retain(|run, _| !is_left_out(run));
+        self
+    }
+
     pub fn assert_same(&self, other: &Self, who: &str) {
-        assert_eq!(self.heads, other.heads, "the heads at {who}");
-        assert_eq!(self.definitions, other.definitions, "the definitions at {who}");
+        assert_eq!(self.heads, other.heads, "promise 4: the heads at {who}");
+        assert_eq!(self.definitions, other.definitions, "promise 4: the definitions at {who}");
         for (run, states) in &self.states {
-            assert_eq!(states, other.states.get(run).unwrap_or(states), "run {run} at {who}");
+            assert_eq!(states, other.states.get(run).unwrap_or(states), "promise 4: run {run} at {who}");
         }
-        assert_eq!(self.runs, other.runs, "the runs at {who}");
+        assert_eq!(self.runs, other.runs, "promise 4: the runs at {who}");
     }
 }

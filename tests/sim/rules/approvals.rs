@@ -103,3 +103,14 @@ fn the_owner_checks_an_answer_that_another_node_has_let_through() {
         assert_eq!(fleet.alarms("hub").contains(&AlarmKind::Overruled), state != State::Completed);
     }
 }
+
+#[test]
+fn a_request_that_a_broken_link_has_left_uncleared_holds_up_no_answer_at_the_site() {
+    let mut fleet = super::fleet("{kind: workflow, name: w, steps: [{name: ask, approval: {message: Go}}]}");
+    let run = fleet.run("hub", "w", &["a"]);
+    fleet.isolate("a");
+    fleet.decide("hub", run, "ask@a", false);
+    fleet.carry_uncleared("hub", "a");
+    fleet.decide("a", run, "ask@a", true);
+    assert_eq!(fleet.state("a", run, "ask@a"), State::Completed);
+}

@@ -7,38 +7,15 @@ use outstation::model::artifact::Artifact;
 use outstation::model::codec;
 use outstation::model::definition::{Definition, Kind, Target};
 use outstation::model::edit::{Edit, Namespace, SiteCopy, Subject, Value};
-use outstation::model::entry::Entry;
 use outstation::model::frame::Item;
 use outstation::model::grant::{Credential, Grant, Role, Seat, SignedGrant};
 use outstation::model::id::{Hash, Incarnation, Proof, PublicKey, RequestId, RunId};
 use outstation::model::record::{Payload, Record};
-use outstation::model::stream::{Audience, Span};
+use outstation::model::stream::Audience;
 use outstation::model::work::{Action, Phase, Progress, Request, Status, Submitted};
 
 use super::shops;
-use crate::disk::spans;
 use crate::fleet::{Fleet, name, period};
-
-impl Fleet {
-    /// Appends to a stream that the node has written to, behind its agent's back.
-    pub fn forge(&mut self, node: &str, audience: Audience, records: impl IntoIterator<Item = Record>) {
-        let index = self.index(node);
-        self.crash(index);
-        let (at, key) = (self.wall(index), self.machines[index].identity.grant.key);
-        let journal = &mut self.machines[index].disk.journal;
-        let last =
-            spans(journal).rfind(|it| it.stream.audience == audience && it.stream.author == key).unwrap();
-        let records = records.into_iter().map(|record| record.seal(at)).collect();
-        journal.push(Entry::Span(Span {
-            after: last.end(),
-            previous: last.end_hash(),
-            records,
-            ..last.clone()
-        }));
-        self.start(index);
-        self.pass("5s");
-    }
-}
 
 fn edit(what: &str, kind: Kind, body: Payload, generation: u64) -> Edit {
     let version = codec::decode(&codec::encode(&(generation, vec![(generation, Incarnation(1))]))).unwrap();

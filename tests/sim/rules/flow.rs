@@ -215,3 +215,14 @@ fn one_assignment_may_be_retried_alone() {
     fleet.order("hub", |hub| hub.handle_retry(run, Some(1)));
     assert!(fleet.states("hub", run).into_values().eq([State::Failed, State::Completed]));
 }
+
+#[test]
+fn a_hub_can_cancel_again_what_a_site_has_taken_up_again() {
+    let mut fleet = super::fleet("{kind: task, name: t, run: hold}");
+    let run = fleet.run("hub", "t", &["a", "b"]);
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    fleet.order("a", |edge| edge.handle_retry(run, None));
+    assert_eq!(fleet.running_jobs().count(), 1);
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    assert_eq!(fleet.running_jobs().count(), 0);
+}

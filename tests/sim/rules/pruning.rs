@@ -171,12 +171,15 @@ fn a_node_that_is_restored_to_the_middle_of_a_pruned_run_does_not_go_on_with_it(
 
 #[test]
 fn a_restored_hub_does_not_withdraw_the_orders_whose_plan_it_has_lost() {
-    let mut fleet = pruning(shops(WORK));
-    let backup = fleet.machine("hub").disk.clone();
-    let asks = fleet.run("hub", "asks", &["north", "south"]);
-    fleet.restore("hub", backup);
-    fleet.pass("45m");
-    assert_eq!(fleet.state("a", asks, "b@north"), State::AwaitingApproval);
+    for noticed in [true, false] {
+        let mut fleet = pruning(shops(WORK));
+        let backup = fleet.machine("hub").disk.clone();
+        let asks = fleet.run("hub", "asks", &["north", "south"]);
+        fleet.power_off(0);
+        fleet.put_back(0, backup, noticed);
+        fleet.pass("45m");
+        assert_eq!(fleet.state("a", asks, "b@north"), State::AwaitingApproval);
+    }
 }
 
 #[test]
@@ -296,26 +299,43 @@ fn a_restored_hub_does_not_order_again_what_it_had_pruned() {
     }
 }
 
-#[test]
-fn a_hub_that_is_restored_to_a_soak_releases_no_wave_of_a_rollout_that_it_had_pruned() {
+/// The hub is put back to the soak of a rollout that has since ended, and has been pruned. Its sites are cut off.
+fn restore_to_a_soak() -> Fleet {
     let rollout =
         "{kind: workflow, name: waves, rollout: {canary: north, soak: 1h}, steps: [{name: s, run: ok}]}";
-    for away in ["1s", "2h"] {
-        let mut fleet = pruning(shops(&format!("{WORK}\n{rollout}")));
-        fleet.run("hub", "waves", &["north", "south"]);
-        work(&mut fleet, "hub", 30);
-        fleet.pass("20m");
-        let backup = fleet.machine("hub").disk.clone();
-        fleet.pass("10h");
-        assert_eq!((fleet.launches.len(), runs(&mut fleet, "b")), (32, 0));
+    let mut fleet = pruning(shops(&format!("{WORK}\n{rollout}")));
+    fleet.run("hub", "waves", &["north", "south"]);
+    work(&mut fleet, "hub", 30);
+    fleet.pass("20m");
+    let backup = fleet.machine("hub").disk.clone();
+    fleet.pass("10h");
+    assert_eq!((fleet.launches.len(), runs(&mut fleet, "b")), (32, 0));
+    ["a", "b"].into_iter().for_each(|edge| fleet.isolate(edge));
+    fleet.restore("hub", backup);
+    fleet
+}
 
-        ["a", "b"].into_iter().for_each(|edge| fleet.isolate(edge));
-        fleet.restore("hub", backup);
+#[test]
+fn a_hub_that_is_restored_to_a_soak_releases_no_wave_of_a_rollout_that_it_had_pruned() {
+    for away in ["1s", "2h"] {
+        let mut fleet = restore_to_a_soak();
         fleet.pass(away);
         fleet.heal();
         fleet.pass("5h");
         assert_eq!(fleet.launches.len(), 32, "{away}");
     }
+}
+
+#[test]
+fn nor_does_it_while_it_has_the_canarys_floor_and_may_not_yet_sweep() {
+    let mut fleet = restore_to_a_soak();
+    let canary = fleet.index("a");
+    fleet.network.cut.retain(|ends| ends.contains(&canary));
+    fleet.dial_all();
+    fleet.pass("2h");
+    fleet.carry_uncleared("a", "hub");
+    fleet.pass("1m");
+    assert_eq!(fleet.launches.len(), 32);
 }
 
 #[test]
@@ -338,4 +358,72 @@ fn a_restored_hub_keeps_a_run_whose_orders_it_had_written_again() {
     fleet.pass("5h");
     ["b@north", "b@south"].into_iter().for_each(|step| fleet.decide("hub", asks, step, true));
     assert_eq!((fleet.run_state("hub", asks), fleet.launches.len()), (Some(RunState::Completed), 32));
+}
+
+#[test]
+fn a_cancelled_run_is_pruned_although_its_owner_never_joins() {
+    let mut fleet = pruning(fleet(&format!("{WORK}\n{{kind: target, name: far, type: shop, node: c}}")));
+    let run = fleet.run("hub", "t", &["far"]);
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    fleet.pass("5h");
+    assert_eq!(runs(&mut fleet, "hub"), 0);
+}
+
+#[test]
+fn a_node_whose_floor_has_outlived_what_it_wrote_again_goes_on_once_it_is_trusted() {
+    let mut fleet = pruning(fleet(WORK));
+    let asks = fleet.run("hub", "asks", &["a"]);
+    work(&mut fleet, "hub", 30);
+    let backup = fleet.machine("a").disk.clone();
+    fleet.isolate("a");
+    fleet.pass("5h");
+    fleet.carry("hub", "a");
+    fleet.pass("5h");
+    let mut bundle = fleet.export(1, 0).unwrap();
+    bundle.spans.clear();
+    fleet.import(bundle);
+    fleet.restore("a", backup);
+    fleet.heal();
+    fleet.pass("1h");
+    assert_eq!(fleet.alarms("a"), [AlarmKind::Recovering]);
+    fleet.at("a", |edge| edge.handle_trust_data());
+    fleet.decide("hub", asks, "b@a", true);
+    assert_eq!((fleet.run_state("hub", asks), fleet.launches.len()), (Some(RunState::Completed), 31));
+}
+
+#[test]
+fn a_restored_hub_keeps_its_orders_until_the_other_hub_has_said_whether_it_has_their_plan() {
+    let mut fleet = shops(WORK);
+    fleet.join("hub2", "annex", Role::Hub, &[]);
+    fleet.link("hub2", "hub");
+    let mut fleet = pruning(fleet);
+    let backup = fleet.machine("hub").disk.clone();
+    fleet.run("hub", "asks", &["north", "south"]);
+    fleet.isolate("hub2");
+    fleet.restore("hub", backup);
+    fleet.pass("1s");
+    fleet.at("hub", |hub| hub.handle_trust_data());
+    fleet.pass("5h");
+    fleet.heal();
+    fleet.pass("1m");
+    assert_eq!((fleet.launches.len(), runs(&mut fleet, "a")), (2, 1));
+}
+
+#[test]
+fn another_hubs_older_receipt_does_not_stand_for_what_this_one_owes() {
+    let mut fleet = fleet(WORK);
+    fleet.join("hub2", "annex", Role::Hub, &[]);
+    fleet.link("hub2", "hub");
+    let mut fleet = pruning(fleet);
+    fleet.isolate("hub2");
+    work(&mut fleet, "a", 1);
+    fleet.pass("20m");
+    fleet.isolate("a");
+    work(&mut fleet, "a", 1);
+    fleet.carry("a", "hub2");
+    fleet.carry("hub", "hub2");
+    fleet.pass("20m");
+    fleet.carry("hub2", "a");
+    fleet.pass("5h");
+    assert_eq!(runs(&mut fleet, "a"), 0);
 }

@@ -112,8 +112,7 @@ fn the_branches_of_a_restored_edge_unite_and_completed_wins() {
     fleet.settle();
     fleet.isolate("a");
     fleet.power_off(edge);
-    (fleet.machine("a").disk, fleet.promises.rolled_back) = (backup, true);
-    fleet.start(edge);
+    fleet.put_back(edge, backup, false);
     fleet.settle();
     assert_eq!(fleet.state("a", run, "one@a"), State::Interrupted);
     fleet.heal();
@@ -128,7 +127,7 @@ fn the_branches_of_a_restored_edge_unite_and_completed_wins() {
 fn a_run_that_is_cancelled_during_an_outage_that_its_connection_outlasts_never_starts() {
     let mut fleet = fleet(TASK);
     for outage in [40, 30_000] {
-        fleet.stall("a", outage);
+        fleet.stall(fleet.index("a"), outage);
         let run = fleet.try_run("hub", "t", &["a"]).unwrap();
         fleet.pass("10ms");
         fleet.order("hub", |hub| hub.handle_cancel(run));
@@ -149,4 +148,40 @@ fn an_order_over_a_sound_link_takes_no_round_trip() {
     let ordered = fleet.now;
     fleet.run("hub", "t", &["a"]);
     assert!((300..310).contains(&(fleet.launches[1].at - ordered)));
+}
+
+#[test]
+fn a_restored_hub_clears_its_own_records_to_the_hub_that_gave_them_back() {
+    let mut fleet = fleet(TASK);
+    fleet.join("hub2", "annex", Role::Hub, &[]);
+    fleet.link("hub2", "hub");
+    fleet.pass("1s");
+    fleet.isolate("hub2");
+    let backup = fleet.machine("hub2").disk.clone();
+    fleet.apply("hub2", "{kind: target, name: early, type: till, node: b}");
+    fleet.carry_uncleared("hub2", "hub");
+    fleet.restore("hub2", backup);
+    fleet.heal();
+    fleet.pass("1m");
+    fleet.apply("hub", "{kind: target, name: late, type: till, node: a}");
+    assert!(fleet.node("a").known().inventory().find("late").is_some());
+}
+
+#[test]
+fn a_node_that_gets_its_acceptance_back_before_the_runs_files_waits_for_them() {
+    let mut fleet = Fleet::with_edges(&["a"]);
+    let backup = fleet.machine("a").disk.clone();
+    fleet.apply("hub", "{kind: task, name: t, run: exit 1 0, files: [payload.txt], retry: {backoff: 1m}}");
+    let run = fleet.run("hub", "t", &["a"]);
+    fleet.isolate("a");
+    fleet.power_off(1);
+    fleet.put_back(1, backup, false);
+    let mut bundle = fleet.export(0, 1).unwrap();
+    bundle.items.truncate(1);
+    fleet.import(bundle);
+    fleet.pass("1h");
+    assert_eq!((fleet.state("a", run, "t@a"), fleet.launches.len()), (State::Retrying, 1));
+    fleet.heal();
+    fleet.pass("1s");
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
 }

@@ -17,7 +17,6 @@ fn seat(fleet: &mut Fleet, new: &str, site: Option<&str>, old: Option<&str>) -> 
 }
 
 fn replace(fleet: &mut Fleet, old: &str, new: &str) {
-    fleet.promises.revoking = true;
     let seat = seat(fleet, new, None, Some(old)).unwrap();
     fleet.join_at("hub", seat);
     fleet.link(new, "hub");
@@ -140,8 +139,7 @@ fn whenever_a_box_dies_one_retry_finishes_its_work_and_repeats_nothing_that_a_su
             "hub",
             &format!("{SHOPS}\n{}", CHAIN.replace("sleep 10s", "sleep 200ms, select: {type: till}")),
         );
-        // What the box completed and told nobody of runs again.
-        (fleet.rough, fleet.promises.rolled_back) = (true, true);
+        fleet.rough = true;
         let run = fleet.try_run("hub", "w", &[["north", "chain"][seed as usize % 2]]).unwrap();
         fleet.pass_millis(seed * 150);
         fleet.power_off(fleet.index("a"));
@@ -165,7 +163,6 @@ fn whenever_a_box_dies_one_retry_finishes_its_work_and_repeats_nothing_that_a_su
 fn a_new_box_founds_its_sites_group_also_if_it_has_begun_its_log_before_its_orders_are_cleared() {
     let mut fleet = Fleet::with_edges(&["a"]);
     fleet.power_off(fleet.index("a"));
-    fleet.promises.revoking = true;
     let seat = seat(&mut fleet, "new", None, Some("a")).unwrap();
     fleet.join_at("hub", seat);
     fleet.at("new", |node| node.handle_log_write(LogWrite { whole: true, json: "{}".into() }));

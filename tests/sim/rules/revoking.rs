@@ -228,3 +228,33 @@ fn a_hub_that_is_an_old_copy_revokes_nobody_until_it_is_trusted() {
     fleet.at("hub", |hub| hub.handle_trust_data());
     fleet.revoke("hub", "a1");
 }
+
+#[test]
+fn a_cancel_ends_a_retry_that_waits_for_a_revoked_nodes_heir() {
+    let mut fleet = mates(0);
+    fleet.apply("hub", "{kind: task, name: t, run: hold}");
+    let run = fleet.run("hub", "t", &["a1"]);
+    fleet.revoke("hub", "a1");
+    fleet.order("hub", |hub| hub.handle_retry(run, None));
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    assert_eq!(["hub", "a2"].map(|node| fleet.run_state(node, run)), [Some(RunState::Cancelled); 2]);
+}
+
+#[test]
+fn a_cancel_ends_the_waves_that_a_revoked_hub_never_ordered() {
+    let mut fleet = two_hubs(0);
+    fleet.link("a", "hub");
+    fleet.join_edge("b", "b");
+    fleet.apply(
+        "hub",
+        "{kind: workflow, name: w, rollout: {canary: a, soak: 1h}, steps: [{name: s, run: ok}]}",
+    );
+    let run = fleet.run("hub2", "w", &["a", "b"]);
+    fleet.revoke("hub", "hub2");
+    fleet.order("hub", |hub| hub.handle_advance(run));
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    assert_eq!(
+        (fleet.run_state("hub", run), fleet.launched()),
+        (Some(RunState::Cancelled), vec!["s@a".into()])
+    );
+}
