@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::engine::replication::Stream;
 use crate::engine::{Known, Node};
 use crate::model::frame::Holding;
 use crate::model::id::{Hash, RunId};
 use crate::model::marks::Marks;
 use crate::model::name::Name;
 use crate::model::record::Record;
-use crate::model::stream::{Audience, Location, StreamId};
+use crate::model::stream::{Audience, Location, Position, StreamId};
 use crate::model::time::{Period, SteadyTime};
 
 /// A site that has sent this many gets its receipt at once, and any other at the next thorough pass.
@@ -68,6 +69,18 @@ impl Receipts {
     }
 }
 
+/// Without the hubs' streams.
+fn by_the_site(known: &Known, audience: Audience) -> impl Iterator<Item = (&StreamId, &Stream)> {
+    let is_hubs = |id: &StreamId| known.members.seat(&id.author).is_some_and(|seat| seat.is_hub());
+    known.streams.of(audience).filter(move |(id, _)| !is_hubs(id))
+}
+
+fn heads_of_site<'a>(known: &'a Known, site: &Name) -> impl Iterator<Item = (&'a StreamId, Position)> {
+    let audiences = [Audience::Orders(site.clone()), Audience::Reports(site.clone())];
+    let streams = audiences.into_iter().flat_map(move |audience| by_the_site(known, audience));
+    streams.flat_map(|(id, it)| it.heads().map(move |head| (id, head)))
+}
+
 impl Node {
     /// Each site whose receipt has waited for long, with how many blobs it waits for and for how much longer.
     pub(in crate::engine) fn withheld_receipts(&self) -> impl Iterator<Item = (&Name, usize, Period)> {
@@ -84,11 +97,16 @@ impl Node {
     pub(in crate::engine) fn fold_receipt(&mut self, site: &Name, holdings: Vec<Holding>) {
         let receipts = &mut self.pruning.receipts;
         // Another hub's receipt may be older than what this one holds.
-        let is_current = |Holding { stream, positions }: &Holding| {
-            let listed: Marks = positions.iter().copied().collect();
-            self.known.streams.get(stream).is_none_or(|it| it.heads().all(|head| listed.covers(head)))
+        let is_listed = |(id, head): (&StreamId, Position)| {
+            holdings.iter().any(|it| {
+                it.stream == *id
+                    && it
+                        .positions
+                        .iter()
+                        .any(|it| it.incarnation == head.incarnation && it.count >= head.count)
+            })
         };
-        if holdings.iter().all(is_current) {
+        if receipts.owed.contains_key(site) && heads_of_site(&self.known, site).all(is_listed) {
             receipts.owed.remove(site);
         }
         if self.known.me.seat.scope().site() == Some(site) {
@@ -121,25 +139,19 @@ impl Node {
     pub(super) fn give_receipt(&mut self, site: &Name) {
         self.pruning.receipts.owed.remove(site);
         let known = &self.known;
-        let by_the_site = |audience| {
-            let is_hubs = |id: &StreamId| known.members.seat(&id.author).is_some_and(|seat| seat.is_hub());
-            known.streams.of(audience).filter(move |(id, _)| !is_hubs(id))
-        };
+        let orders = || by_the_site(known, Audience::Orders(site.clone()));
         // A site that orders nothing itself has no runs of its own.
-        if by_the_site(Audience::Orders(site.clone())).next().is_none() {
+        if orders().next().is_none() {
             return;
         }
         // Without its plan and definitions, a hub can show nothing of a run.
-        let missing = known.blobs.missing(by_the_site(Audience::Orders(site.clone())).map(|(id, _)| id));
+        let missing = known.blobs.missing(orders().map(|(id, _)| id));
         if let Some(until) = self.pruning.receipts.wait_for(site, missing, known.now.steady) {
             self.pruning.receipts.owed.insert(site.clone(), 0);
             self.pruning.thorough_at = self.pruning.thorough_at.into_iter().chain([until]).min();
             return;
         }
-        let streams =
-            by_the_site(Audience::Orders(site.clone())).chain(by_the_site(Audience::Reports(site.clone())));
-        let heads: Vec<_> =
-            streams.flat_map(|(id, it)| it.heads().map(move |head| (id.clone(), head))).collect();
+        let heads: Vec<_> = heads_of_site(known, site).map(|(id, head)| (id.clone(), head)).collect();
         for part in heads.chunks(HEADS_PER_RECEIPT) {
             let holding = |same: &[(StreamId, _)]| Holding {
                 stream: same[0].0.clone(),
