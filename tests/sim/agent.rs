@@ -74,7 +74,8 @@ impl Fleet {
             disk.imprint =
                 Some((self.now.cast_signed(), self.machines[index].disk.imprint.map_or(0, |it| it.1 + 1)));
         }
-        self.machines[index].disk = disk;
+        // The runner's word that it left no job is in the folder too.
+        (self.machines[index].disk, self.machines[index].exited_empty) = (disk, None);
         self.note_set_back(index, noticed);
         self.start(index);
     }
