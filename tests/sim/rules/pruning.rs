@@ -308,8 +308,11 @@ fn restore_to_a_soak() -> Fleet {
     work(&mut fleet, "hub", 30);
     fleet.pass("20m");
     let backup = fleet.machine("hub").disk.clone();
+    // Enough follows the last wave for its site to prune its reports too.
+    fleet.pass("50m");
+    (0..10).for_each(|_| _ = fleet.run("hub", "t", &["b"]));
     fleet.pass("10h");
-    assert_eq!((fleet.launches.len(), runs(&mut fleet, "b")), (32, 0));
+    assert_eq!((fleet.launches.len(), runs(&mut fleet, "b")), (42, 0));
     ["a", "b"].into_iter().for_each(|edge| fleet.isolate(edge));
     fleet.restore("hub", backup);
     fleet
@@ -322,7 +325,7 @@ fn a_hub_that_is_restored_to_a_soak_releases_no_wave_of_a_rollout_that_it_had_pr
         fleet.pass(away);
         fleet.heal();
         fleet.pass("5h");
-        assert_eq!(fleet.launches.len(), 32, "{away}");
+        assert_eq!(fleet.launches.len(), 42, "{away}");
     }
 }
 
@@ -335,7 +338,7 @@ fn nor_does_it_while_it_has_the_canarys_floor_and_may_not_yet_sweep() {
     fleet.pass("2h");
     fleet.carry_uncleared("a", "hub");
     fleet.pass("1m");
-    assert_eq!(fleet.launches.len(), 32);
+    assert_eq!(fleet.launches.len(), 42);
 }
 
 #[test]
@@ -403,10 +406,13 @@ fn a_restored_hub_keeps_its_orders_until_the_other_hub_has_said_whether_it_has_t
     fleet.restore("hub", backup);
     fleet.pass("1s");
     fleet.at("hub", |hub| hub.handle_trust_data());
+    fleet.pass("2h");
+    work(&mut fleet, "hub", 1);
     fleet.pass("5h");
+    assert_eq!(runs(&mut fleet, "a"), 1);
     fleet.heal();
     fleet.pass("1m");
-    assert_eq!((fleet.launches.len(), runs(&mut fleet, "a")), (2, 1));
+    assert_eq!(fleet.launches.len(), 3);
 }
 
 #[test]
@@ -417,8 +423,8 @@ fn another_hubs_older_receipt_does_not_stand_for_what_this_one_owes() {
     let mut fleet = pruning(fleet);
     fleet.isolate("hub2");
     work(&mut fleet, "a", 1);
-    fleet.pass("20m");
     fleet.isolate("a");
+    fleet.pass("20m");
     work(&mut fleet, "a", 1);
     fleet.carry("a", "hub2");
     fleet.carry("hub", "hub2");

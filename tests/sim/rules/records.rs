@@ -163,6 +163,7 @@ fn a_restored_hub_clears_its_own_records_to_the_hub_that_gave_them_back() {
     fleet.restore("hub2", backup);
     fleet.heal();
     fleet.pass("1m");
+    fleet.isolate("hub2");
     fleet.apply("hub", "{kind: target, name: late, type: till, node: a}");
     assert!(fleet.node("a").known().inventory().find("late").is_some());
 }
