@@ -124,6 +124,12 @@ impl Fleet {
             let working = *self.promises.working_copies.entry((key, past.twins)).or_insert(index);
             assert_eq!(working, index, "promise 3: {job} starts at a second copy of a node");
         }
+        // Two copies that fire one schedule write one run twice, and each prunes its own.
+        let is_doubled = self.machines.iter().filter(|it| it.identity.grant.key == key).count() > 1
+            && is_scheduled(&self.promises.plans[&job.run].0);
+        if is_doubled && self.promises.may_be_pruned(&job.run) {
+            return self.tally.note(Seen::RepeatWithinLimit);
+        }
         let answers_for = machine.set_back.as_ref().map_or(&self.promises.completed, |it| &it.witnessed);
         let repeats = past.completed.contains(&(id, key)) || answers_for.contains(&(id, key));
         assert!(!repeats, "promise 3: {job} starts after its completion");

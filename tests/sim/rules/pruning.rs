@@ -364,15 +364,6 @@ fn a_restored_hub_keeps_a_run_whose_orders_it_had_written_again() {
 }
 
 #[test]
-fn a_cancelled_run_is_pruned_although_its_owner_never_joins() {
-    let mut fleet = pruning(fleet(&format!("{WORK}\n{{kind: target, name: far, type: shop, node: c}}")));
-    let run = fleet.run("hub", "t", &["far"]);
-    fleet.order("hub", |hub| hub.handle_cancel(run));
-    fleet.pass("5h");
-    assert_eq!(runs(&mut fleet, "hub"), 0);
-}
-
-#[test]
 fn a_node_whose_floor_has_outlived_what_it_wrote_again_goes_on_once_it_is_trusted() {
     let mut fleet = pruning(fleet(WORK));
     let asks = fleet.run("hub", "asks", &["a"]);

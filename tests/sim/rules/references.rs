@@ -30,7 +30,6 @@ fn a_service_prefers_the_node_in_the_place_of_one_that_it_names() {
     let mut fleet = fleet(&service("a", "a"));
     let vacancy = Vacancy { name: name("heir"), sites: Vec::new(), role: None, replaces: Some(name("a")) };
     let seat = fleet.node("hub").seat_for(vacancy).unwrap();
-    fleet.promises.revoking = true;
     fleet.join_at("hub", seat);
     fleet.link("hub", "heir");
     fleet.apply("hub", &service("a", "a"));
