@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 
 use outstation::engine::effect::{Batch, Effect};
 use outstation::engine::pruning::Sieve;
+use outstation::engine::tasking::Unready;
 use outstation::engine::{Node, Start};
 use outstation::model::entry::Entry;
-use outstation::model::id::{BootId, Incarnation};
+use outstation::model::id::{BootId, Incarnation, RunId};
 use outstation::model::record::Record;
 use outstation::model::time::{Now, Period, SteadyTime, WallTime};
 use rand::RngExt;
@@ -308,7 +309,12 @@ impl Fleet {
             disk.commit(batch.entries.clone(), pieces.clone());
         }
         // A journal may have lost the reports of a run whose end is still on its way from its author.
-        let view = |node: &Node| View::of(node).without(|run| self.rough && self.promises.may_be_pruned(run));
+        let is_pruned = |run: &RunId| self.rough && self.promises.may_be_pruned(run);
+        // It may also still have a definition that the node has let go of, and is fetching again.
+        let is_fetching = |run: &RunId| {
+            agent.node.runs().get(*run).is_some_and(|it| matches!(it.live, Err(Unready::Fetching(_))))
+        };
+        let view = |node: &Node| View::of(node).without(|run| is_pruned(run) || is_fetching(run));
         let shown = view(&agent.node);
         for from in ["pieces", "journal"] {
             let (mut rebuilt, _) = disk.rebuild(&machine.identity, &machine.settings);

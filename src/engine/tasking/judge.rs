@@ -228,9 +228,9 @@ impl Live {
         };
         let wave = self.plan.root_of(index).wave;
         let released = wave <= self.released;
+        let is_unordered = owner.unordered.is_some_and(|first| first <= wave);
         // No owner can have heard of it or will answer, so no owner's word is needed to cancel it.
-        let is_unheard =
-            owner.key.is_none() || owner.vacant || !released || owner.unordered.is_some_and(|it| it <= wave);
+        let is_unheard = owner.key.is_none() || owner.vacant || !released || is_unordered;
         let called_off = self.controls.cancelled && is_unheard;
         let reopened = if called_off { CANCELLED } else { (State::Pending, Signal::OPEN) };
         if self.is_abandoned(facts, index) {
@@ -243,6 +243,8 @@ impl Live {
             match status.phase {
                 Phase::Reopened => {}
                 phase if phase.is_setback() && asked(status.serial) => return reopened,
+                // Its owner began it under an order that is void, and has forgotten the run.
+                phase if phase < Phase::Cancelled && called_off && is_unordered => return CANCELLED,
                 Phase::Running | Phase::Rebooting => return (State::Running, Signal::OPEN),
                 Phase::Retrying => return (State::Retrying, Signal::OPEN),
                 Phase::Asking => return (State::AwaitingApproval, Signal::OPEN),

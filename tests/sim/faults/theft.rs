@@ -94,6 +94,8 @@ impl Trial {
             };
             fleet.tally.note(Seen::Replacement);
             fleet.copy_links(victim, heir);
+            // It has joined there. A relay that has followed a void floor cannot pass on what was under it.
+            fleet.network.links.insert([heir, hub]);
             fleet.remove(victim);
             fleet.start(heir);
         } else if !has_heir && fleet.handle(hub, |hub| hub.handle_revoke(name)).is_ok() {

@@ -258,3 +258,21 @@ fn a_cancel_ends_the_waves_that_a_revoked_hub_never_ordered() {
         (Some(RunState::Cancelled), vec!["s@a".into()])
     );
 }
+
+#[test]
+fn a_cancel_ends_what_a_site_began_under_a_revoked_hubs_void_order() {
+    let mut fleet = two_hubs(0);
+    fleet.link("a", "hub");
+    fleet.join_edge("b", "b");
+    fleet.link("b", "hub2");
+    fleet.apply("hub", "{kind: workflow, name: w, rollout: {canary: a}, steps: [{name: s, run: hold}]}");
+    let run = fleet.run("hub2", "w", &["a", "b"]);
+    fleet.isolate("hub");
+    fleet.pass("5s");
+    fleet.order("hub2", |hub| hub.handle_advance(run));
+    fleet.revoke("hub", "hub2");
+    fleet.heal();
+    fleet.pass("1m");
+    fleet.order("hub", |hub| hub.handle_cancel(run));
+    assert_eq!((fleet.run_state("hub", run), fleet.launches.len()), (Some(RunState::Cancelled), 2));
+}
