@@ -308,8 +308,8 @@ fn restore_to_a_soak() -> Fleet {
     work(&mut fleet, "hub", 30);
     fleet.pass("20m");
     let backup = fleet.machine("hub").disk.clone();
-    // Enough follows the last wave for its site to prune its reports too.
-    fleet.pass("50m");
+    // Enough follows at the last wave's site for that to prune its reports of the run too.
+    fleet.pass("5h");
     (0..10).for_each(|_| _ = fleet.run("hub", "t", &["b"]));
     fleet.pass("10h");
     assert_eq!((fleet.launches.len(), runs(&mut fleet, "b")), (42, 0));
