@@ -7,10 +7,6 @@ use super::{AGENTS_AT_ONCE, Server};
 use crate::model::job::Exit;
 use crate::runner::protocol::{MESSAGE_BYTES, Settings, ToAgent, ToRunner, VERSION};
 
-/// Results gather until only this many spawns of a batch are left. Many then share one commit, which the agent
-/// makes while the runner is still busy.
-const SPAWNS_DURING_COMMIT: usize = 4;
-
 impl Server {
     pub(super) fn accept_agent(&mut self) -> io::Result<()> {
         let Some(connection) = Connection::accept(&self.agent_listener, MESSAGE_BYTES) else { return Ok(()) };
@@ -35,23 +31,15 @@ impl Server {
         {
             messages.push(message);
         }
-        let mut spawns = messages.iter().filter(|message| matches!(message, Ok(ToRunner::Spawn(_)))).count();
         for message in messages {
             let attached = self.attached == Some(ticket);
             match message {
                 Ok(ToRunner::Attach { settings, .. }) if !attached => self.attach(ticket, settings),
-                Ok(ToRunner::Spawn(job)) if attached => {
-                    match (self.jobs.has(job.id), self.terminating) {
-                        (true, _) => {}
-                        (false, true) => self.jobs.refuse(job.id, "the runner was shutting down".into()),
-                        (false, false) => self.jobs.spawn(&job),
-                    }
-                    spawns -= 1;
-                    if spawns == SPAWNS_DURING_COMMIT {
-                        self.jobs.reap();
-                        self.report()?;
-                    }
-                }
+                Ok(ToRunner::Spawn(job)) if attached => match (self.jobs.has(job.id), self.terminating) {
+                    (true, _) => {}
+                    (false, true) => self.jobs.refuse(job.id, "the runner was shutting down".into()),
+                    (false, false) => self.jobs.spawn(&job),
+                },
                 Ok(ToRunner::Stop(id)) if attached => self.jobs.end(&Exit::Stopped, |job| job == id),
                 Ok(ToRunner::Forget(id)) if attached => drop(self.jobs.results.remove(&id)),
                 Ok(ToRunner::Context { ticket, reply }) if attached => self.answer_context(ticket, &reply),

@@ -70,7 +70,7 @@ impl Family {
                 let marked = serial_of(pid, self.runner).filter(|serial| jobs.contains_key(serial));
                 let serial = marked.or_else(|| {
                     let group = Status::of(pid)?.group?;
-                    jobs.iter().find(|(_, job)| job.main == group).map(|(serial, _)| *serial)
+                    jobs.iter().find(|(_, job)| job.main.pid == group).map(|(serial, _)| *serial)
                 });
                 serial.map_or(Owner::Unknown { seen: since_boot() }, Owner::Job)
             });

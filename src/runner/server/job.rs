@@ -11,10 +11,11 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::process::{Pid, WaitStatus};
 use uuid::Uuid;
 
-use super::launch::Launcher;
+use super::launch::{Launcher, why_not_started};
 use super::log::Log;
 use super::mask::Mask;
 use super::outputs;
+use super::spawn::Spawned;
 use crate::model::job::{Exit, Job, JobId, JobResult, Question};
 use crate::model::secret::variable;
 use crate::model::time::Period;
@@ -33,7 +34,7 @@ const GUARD_SLACK: Period = Period::seconds(1);
 
 pub struct Live {
     pub id: JobId,
-    pub main: Pid,
+    pub main: Spawned,
     pub token: Uuid,
     pub started: Duration,
     pub pipe: PipeReader,
@@ -195,12 +196,13 @@ impl Live {
 
     /// Takes note of a child's exit, if it is this job's main process.
     pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
-        if pid != self.main || self.status.is_some() {
+        if pid != self.main.pid || self.status.is_some() {
             return;
         }
-        self.status = match status.terminating_signal() {
-            Some(signal) => Some(Exit::Signal(signal)),
-            None => status.exit_status().map(|code| Exit::Code(code as u8)),
+        self.status = match (why_not_started(&self.main), status.terminating_signal()) {
+            (Some(reason), _) => Some(Exit::NotStarted(reason)),
+            (None, Some(signal)) => Some(Exit::Signal(signal)),
+            (None, None) => status.exit_status().map(|code| Exit::Code(code as u8)),
         };
         if self.is_guarded {
             // Nothing else would hold what it leaves to the lease.
@@ -221,7 +223,7 @@ impl Live {
                 let tree = if self.is_guarded { untold.collect() } else { with_descendants(untold) };
                 // Checked at the last moment before the first signal.
                 if told.is_empty()
-                    && (self.status.is_some() || Status::of(self.main).is_some_and(|main| main.exiting))
+                    && (self.status.is_some() || Status::of(self.main.pid).is_some_and(|main| main.exiting))
                 {
                     self.verdict = None;
                 }

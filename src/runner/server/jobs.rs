@@ -91,7 +91,7 @@ impl Jobs {
         let mark = self.next_mark();
         match Live::start(job, mark, &self.launcher, &self.folder, &self.settings) {
             Ok(live) => {
-                self.family.add(live.main, mark.serial);
+                self.family.add(live.main.pid, mark.serial);
                 self.live.insert(mark.serial, live);
             }
             Err(reason) => self.refuse(job.id, reason),

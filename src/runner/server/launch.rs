@@ -1,32 +1,29 @@
 //! From a job's description to its first process, or to the reason why there is none.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::BorrowedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::rc::Rc;
 use std::{fs, io};
 
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
-use rustix::process::Pid;
 
-use super::spawn::spawn;
+use super::spawn::{Program, Spawned, spawn};
 use crate::model::id::RunId;
 use crate::model::job::Job;
 use crate::runner::Folder;
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// A program that was just written stays busy until each process that was forked meanwhile has called `exec`.
-const BUSY_PAUSES_MILLIS: [u64; 5] = [1, 4, 15, 60, 170];
 
 /// What all jobs start from.
 pub struct Launcher {
     folder: Folder,
     bin: OsString,
     /// Each name with its `NAME=value`, encoded once for all jobs.
-    shared: BTreeMap<OsString, CString>,
+    shared: BTreeMap<OsString, Rc<CString>>,
     shared_path: OsString,
 }
 
@@ -43,7 +40,12 @@ impl Launcher {
     }
 
     /// `own` is set on top of the job's environment. An error is a sentence for the user.
-    pub fn launch(&self, job: &Job, own: &[(&str, &OsStr)], output: BorrowedFd<'_>) -> Result<Pid, String> {
+    pub fn launch(
+        &self,
+        job: &Job,
+        own: &[(&str, &OsStr)],
+        output: BorrowedFd<'_>,
+    ) -> Result<Spawned, String> {
         let name = job.command.first().ok_or("the command is empty")?;
         let dir = working_folder(&self.folder, job.id.run, job.dir.as_deref())?;
 
@@ -54,29 +56,26 @@ impl Launcher {
         let path = [&self.bin, given_path].join(OsStr::new(":"));
         let own = own.iter().copied().chain([("PATH", path.as_os_str()), ("PWD", dir.as_os_str())]);
         variables.extend(own.map(|(name, value)| (OsStr::new(name), value)));
-        let entries =
-            variables.iter().map(|(name, value)| entry(name, value)).collect::<Result<Vec<_>, _>>()?;
         let shared = self.shared.iter().filter(|(name, _)| !variables.contains_key(name.as_os_str()));
-        let environment: Vec<&CStr> =
-            shared.map(|(_, entry)| entry).chain(&entries).map(AsRef::as_ref).collect();
-
-        let program = find_program(name, &path, &dir)?;
-        let arguments = job.command.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
-        let arguments: Vec<&CStr> = arguments.iter().map(AsRef::as_ref).collect();
-        let (c_program, c_dir) = (c_string(&program)?, c_string(&dir)?);
-
-        let mut pauses = BUSY_PAUSES_MILLIS.into_iter();
-        loop {
-            let error = match spawn(&c_program, &arguments, &environment, &c_dir, output) {
-                Ok(pid) => return Ok(pid),
-                Err(error) => error,
-            };
-            match pauses.next().filter(|_| error.kind() == io::ErrorKind::ExecutableFileBusy) {
-                Some(pause) => std::thread::sleep(Duration::from_millis(pause)),
-                None => return Err(explain(&error, name, &dir.join(program), &dir)),
-            }
-        }
+        let entries = variables.iter().map(|(name, value)| entry(name, value));
+        let program = Program {
+            environment: shared
+                .map(|(_, entry)| Ok(Rc::clone(entry)))
+                .chain(entries)
+                .collect::<Result<_, _>>()?,
+            path: c_string(find_program(name, &path, &dir)?)?,
+            arguments: job.command.iter().map(c_string).collect::<Result<_, _>>()?,
+            dir: c_string(&dir)?,
+        };
+        spawn(program, output).map_err(|error| format!("cannot start `{name}`: {error}"))
     }
+}
+
+/// A sentence for the user, if the process exited because its program could not be started.
+pub fn why_not_started(spawned: &Spawned) -> Option<String> {
+    let (error, Program { path, arguments, dir, .. }) = spawned.failure()?;
+    let [path, dir] = [path, dir].map(|it| Path::new(OsStr::from_bytes(it.as_bytes())));
+    Some(explain(&error, &arguments.first()?.to_string_lossy(), &dir.join(path), dir))
 }
 
 pub fn working_folder(folder: &Folder, run: RunId, dir: Option<&str>) -> Result<PathBuf, String> {
@@ -93,11 +92,12 @@ pub fn working_folder(folder: &Folder, run: RunId, dir: Option<&str>) -> Result<
     Ok(work)
 }
 
-fn entry(name: &OsStr, value: &OsStr) -> Result<CString, String> {
+fn entry(name: &OsStr, value: &OsStr) -> Result<Rc<CString>, String> {
     if name.is_empty() || name.as_bytes().contains(&b'=') {
         return Err(format!("{name:?} cannot be the name of an environment variable"));
     }
     CString::from_vec_with_nul([name.as_bytes(), b"=", value.as_bytes(), b"\0"].concat())
+        .map(Rc::new)
         .map_err(|_| format!("the environment variable {name:?} holds a NUL byte; remove it"))
 }
 
@@ -119,7 +119,7 @@ pub fn find_program(name: &str, path: &OsStr, dir: &Path) -> Result<PathBuf, Str
     })
 }
 
-/// `posix_spawn` gives one error number, whichever of its steps failed.
+/// There is one error number, whether `chdir` or `exec` failed.
 pub fn explain(error: &io::Error, name: &str, program: &Path, dir: &Path) -> String {
     if let Err(error) = fs::metadata(dir.join(".")) {
         return format!("cannot enter the folder {}: {error}", dir.display());

@@ -86,6 +86,7 @@ impl Server {
     fn new(folder: &Folder) -> anyhow::Result<Self> {
         detach::stand_alone()?;
         let signals = Signals::catch()?;
+        spawn::reset_signal_actions();
         let id = new_runner_id()?;
         keep_files_private();
         // A job that runs as another user finds its folders only by their real paths.

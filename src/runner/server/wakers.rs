@@ -9,8 +9,9 @@ use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
 };
 
-/// HUP and XFSZ are caught only so that they do not kill the runner.
-const CAUGHT: [i32; 5] = [libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGXFSZ];
+/// The last three are caught only so that they do not kill the runner.
+const CAUGHT: [i32; 6] =
+    [libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGXFSZ, libc::SIGPIPE];
 const RECORD_BYTES: usize = size_of::<libc::signalfd_siginfo>();
 
 pub struct Signals(pub OwnedFd);
