@@ -72,7 +72,9 @@ fn claim(session: &Session) -> Outcome<Lock> {
     }
     home.create()?;
     let lock = home.lock().with_context(|| format!("cannot lock {folder}"))?;
-    lock.ok().filter(|_| !home.is_node()).ok_or_else(taken)
+    let lock = lock.ok().filter(|_| !home.is_node()).ok_or_else(taken)?;
+    home.clear_unfinished()?;
+    Ok(lock)
 }
 
 fn announce(session: &Session, seat: &Seat, what: &str) {

@@ -101,7 +101,7 @@ impl Surveyor for Packer {
     fn segment(&mut self, name: &Path, bytes: &[u8]) -> Result<(), StoreError> {
         let (path, modified) = (name.to_owned(), SystemTime::UNIX_EPOCH);
         let added = self.add(&Label { path, bytes: bytes.len() as u64, executable: false, modified }, bytes);
-        added.map_err(|source| StoreError::Io { path: self.path.clone(), source })
+        added.map_err(|cause| StoreError::Io { path: self.path.clone(), cause })
     }
 }
 
@@ -149,7 +149,7 @@ impl Home {
         let may_go =
             path.metadata().map_or(true, |found| found.is_file() && (found.len() == 0 || is_backup()));
         ensure!(may_go, "{} exists, and is not a backup; name another file", path.display());
-        let begin = || Packer::new(&path).map_err(|source| StoreError::Io { path: path.clone(), source });
+        let begin = || Packer::new(&path).map_err(|cause| StoreError::Io { path: path.clone(), cause });
         let mut packer = store::survey(&self.0, begin)?;
         let add_the_rest = move || {
             for name in [GRANT_FILE, KEYS_FILE, config::FILE] {

@@ -4,11 +4,12 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use ed25519_dalek::SigningKey;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::incoming::unless_missing;
 use super::{Config, Home};
 use crate::model::codec::{self, base64};
 use crate::model::entry::{Entry, Note};
@@ -16,6 +17,7 @@ use crate::model::grant::{Credential, Identity, seal_key};
 use crate::model::id::PublicKey;
 use crate::model::name::Name;
 use crate::model::recovery::{Imprint, Provenance};
+use crate::store;
 
 /// The version of the whole data folder.
 pub(super) const FORMAT: u32 = 1;
@@ -99,9 +101,21 @@ impl Home {
         fs::File::open(self.keys_file()).and_then(mark).with_context(|| format!("cannot touch {KEYS_FILE}"))
     }
 
+    /// For a folder without a grant. It removes what an `init` or `join` that was cut short has left, and refuses the
+    /// remains of a node that has run, whose keys would be overwritten.
+    pub fn clear_unfinished(&self) -> anyhow::Result<()> {
+        let (journal, folder) = (self.0.join(store::JOURNAL_FOLDER), self.0.display());
+        ensure!(
+            store::is_unused(&self.0),
+            "{folder} holds a node's journal, and has lost its {GRANT_FILE}; put that back, `restore` a backup, \
+             or name another folder with --data"
+        );
+        unless_missing(fs::remove_dir_all(journal)).with_context(|| format!("cannot write in {folder}"))
+    }
+
     pub(super) fn begin_journal(&self) -> anyhow::Result<()> {
         let first = Entry::Note(Note::Provenance(Provenance::Original(self.imprint()?)));
-        Ok(crate::store::create(&self.0, &[first])?)
+        Ok(store::create(&self.0, &[first])?)
     }
 
     fn read<T: DeserializeOwned>(&self, name: &str) -> anyhow::Result<Option<T>> {

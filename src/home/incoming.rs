@@ -23,7 +23,7 @@ pub enum Draft {
     Token,
 }
 
-fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
+pub(super) fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
     outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 

@@ -29,7 +29,7 @@ use self::journal::Journal;
 pub use self::reader::Reader;
 use self::segment::Tail;
 pub use self::space::Space;
-pub use self::survey::{Surveyor, salvage, survey};
+pub use self::survey::{Surveyor, is_unused, salvage, survey};
 use self::tables::Tables;
 pub use self::writer::{Committer, Writer};
 use crate::model::codec::{self, Malformed};
@@ -50,8 +50,8 @@ pub type Piece = (Vec<u8>, Bytes);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
-    #[error("cannot use {}: {source}", path.display())]
-    Io { path: PathBuf, source: io::Error },
+    #[error("cannot use {}: {cause}", path.display())]
+    Io { path: PathBuf, cause: io::Error },
     #[error("the journal is damaged at byte {offset} of {}", path.display())]
     Damaged { path: PathBuf, offset: u64 },
     #[error("{} holds an entry that only a later version can read; install that", .0.display())]
@@ -219,7 +219,7 @@ trait AtPath<T> {
 
 impl<T> AtPath<T> for io::Result<T> {
     fn at(self, path: &Path) -> Result<T, StoreError> {
-        self.map_err(|source| StoreError::Io { path: path.to_owned(), source })
+        self.map_err(|cause| StoreError::Io { path: path.to_owned(), cause })
     }
 }
 

@@ -71,11 +71,11 @@ impl Tail {
 }
 
 /// A file that is gone, or that the disk cannot read, is damage. Any other error says nothing about the journal.
-fn unreadable(path: PathBuf, source: io::Error) -> StoreError {
-    let is_lost = matches!(source.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);
-    match is_lost || source.raw_os_error() == Some(libc::EIO) {
+fn unreadable(path: PathBuf, cause: io::Error) -> StoreError {
+    let is_lost = matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof);
+    match is_lost || cause.raw_os_error() == Some(libc::EIO) {
         true => StoreError::Damaged { path, offset: 0 },
-        false => StoreError::Io { path, source },
+        false => StoreError::Io { path, cause },
     }
 }
 

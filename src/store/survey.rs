@@ -64,6 +64,13 @@ pub fn survey<S: Surveyor>(data: &Path, begin: impl Fn() -> Result<S, StoreError
     }
 }
 
+/// Whether there is no journal, or only the commit that it was created with.
+pub fn is_unused(data: &Path) -> bool {
+    let (folder, mut reached) = (data.join(JOURNAL_FOLDER), None);
+    segment::numbers(&folder).is_ok_and(|numbers| numbers.is_empty())
+        || (walk(&folder, &mut (), &mut reached).is_ok() && reached.is_some_and(|(_, tail)| tail.next <= 1))
+}
+
 /// Keeps the commits before the first damage, and puts the files with all later ones into `aside`. The last go
 /// first, so a salvage that is cut short leaves a journal that is still damaged.
 pub fn salvage(data: &Path, aside: &Path) -> Result<(), StoreError> {

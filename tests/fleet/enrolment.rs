@@ -195,3 +195,18 @@ fn the_data_folders_path_may_be_very_long_and_odd() {
     assert_eq!(hub.wait(&run), "completed");
     assert!(sandbox.read("context").contains(&run));
 }
+
+#[test]
+fn an_init_that_was_cut_short_can_be_repeated_but_a_node_that_lost_its_grant_keeps_its_keys() {
+    let sandbox = Sandbox::new();
+    let hub = sandbox.folder("hub").founded();
+    let (grant, keys) = (hub.data.join("grant.json"), hub.data.join("keys.json"));
+    fs::remove_file(&grant).unwrap();
+    let mut hub = hub.founded().started();
+    hub.ok("invite edge --site shop");
+    hub.kill();
+    let before = fs::read(&keys).unwrap();
+    fs::remove_file(&grant).unwrap();
+    hub.run("init --name hub").fails(1, "has lost its grant.json");
+    assert_eq!(fs::read(&keys).unwrap(), before);
+}

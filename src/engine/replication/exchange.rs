@@ -164,6 +164,11 @@ impl Exchange {
         SteadyTime(self.paced_until.0.saturating_sub(REPORT_BURST * REPORT_PACE.0))
     }
 
+    /// Lets one more turn of reports out at once.
+    pub fn hurry(&mut self, now: SteadyTime) {
+        self.paced_until = self.paced_until.min(now + Period(REPORT_BURST * REPORT_PACE.0));
+    }
+
     /// `age` is that of the connection.
     pub fn poll(&mut self, streams: &Streams, now: SteadyTime, age: Period) -> Vec<PeerEffect> {
         let mut effects = Vec::new();

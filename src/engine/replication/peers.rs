@@ -57,6 +57,9 @@ pub struct Peers {
     /// Connections have come, gone or changed, which may change who rests.
     #[serde(skip)]
     pub(super) regrouped: bool,
+    /// The node had jobs at the last poll.
+    #[serde(skip)]
+    was_working: bool,
     /// For each past peer: its backlog when it left, less the records it could read then.
     pub(super) departed: BTreeMap<PublicKey, i64>,
     /// What each node that sends bundles last said it holds.
@@ -308,9 +311,15 @@ impl Node {
         let own = self.peers.connected.iter().take_while(|_| self.known.me.seat.reads_only_its_site());
         let busy = own.clone().any(|(_, peer)| peer.answering && peer.trade.is_fetching());
         self.peers.stirred.extend(own.filter(|(_, peer)| peer.syncing.is_under_way()).map(|(id, _)| *id));
+        // Once the last job has ended there is nothing more to gather, and someone may be waiting for its result.
+        let is_working = self.jobs() > 0;
+        let fell_idle = std::mem::replace(&mut self.peers.was_working, is_working) && !is_working;
         for id in std::mem::take(&mut self.peers.stirred) {
             let Some(peer) = self.peers.connected.get_mut(&id) else { continue };
             if let Some(exchange) = &mut peer.exchange {
+                if fell_idle {
+                    exchange.hurry(now);
+                }
                 let doubt = peer.freshness.poll(now).map(PeerEffect::Send);
                 let sends = exchange.poll(&self.known.streams, now, peer.freshness.age(now));
                 self.batch

@@ -147,3 +147,25 @@ fn a_site_lives_on_bundles_and_prunes() {
     assert_eq!(sizes[..3], [3, 0, 0], "the definition, its file and the artifact go once");
     assert!(fleet.node("a").runs().ids().count() <= 2);
 }
+
+#[test]
+fn a_busy_nodes_last_result_leaves_at_once() {
+    for steps in 100..104 {
+        let mut fleet = Fleet::new(0);
+        fleet.join("edge", "shop", Role::Edge, &[]);
+        fleet.link("edge", "hub");
+        let chain: String =
+            (1..steps).map(|it| format!(", {{name: s{it}, run: ok, needs: [s{}]}}", it - 1)).collect();
+        fleet
+            .apply("hub", &format!("{{kind: workflow, name: chain, steps: [{{name: s0, run: ok}}{chain}]}}"));
+        fleet.pass("5s");
+        let run = fleet.try_run("hub", "chain", &["edge"]).unwrap();
+        let [_, lag_millis] = ["edge", "hub"].map(|node| {
+            (0..10_000).position(|_| {
+                fleet.pass_millis(1);
+                fleet.run_state(node, run) == Some(RunState::Completed)
+            })
+        });
+        assert!(lag_millis.is_some_and(|lag| lag <= 4), "{lag_millis:?}");
+    }
+}
