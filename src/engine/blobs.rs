@@ -1,6 +1,7 @@
 //! Which blobs this node holds, which it wants, and who may fetch them. A blob is kept while a record leads to it.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::RangeBounds;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -148,11 +149,11 @@ impl Blobs {
     }
 
     fn entitles(&self, Lead { audience, by_a_hub }: &Lead, hash: &Hash) -> bool {
-        *by_a_hub
-            || self
-                .proven
-                .range(StreamId::all_for(audience.clone()))
-                .any(|(_, proven)| proven.contains_key(hash))
+        *by_a_hub || self.is_proven(hash, StreamId::all_for(audience.clone()))
+    }
+
+    pub(super) fn is_proven(&self, hash: &Hash, by: impl RangeBounds<StreamId>) -> bool {
+        self.proven.range(by).any(|(_, proven)| proven.contains_key(hash))
     }
 
     /// Like `readable_by`, for any node of the site.
@@ -243,7 +244,8 @@ impl Blobs {
         let mut todo = vec![root];
         while let Some(key @ (hash, content)) = todo.pop() {
             let leads = &mut self.references.entry(key).or_default().leads;
-            if !leads.contains(&FLEET_WIDE) && leads.insert(lead.clone()) {
+            let adds_nothing = lead.by_a_hub && leads.contains(&FLEET_WIDE);
+            if !adds_nothing && leads.insert(lead.clone()) {
                 self.news.insert(content.item(hash));
                 self.unproven.extend((content.is_blob() && !lead.by_a_hub).then_some(hash));
                 todo.extend(self.names(key, shelf));

@@ -32,6 +32,12 @@ impl Fleet {
         for mut gap in cargo.gaps {
             while gap.after.count < gap.through {
                 let (packed, reached) = self.pack(from, &gap);
+                // As in the driver: what was under a void floor cannot be passed on.
+                if reached == gap.after.count
+                    && self.agent(from).node.known().members.is_revoked(&gap.stream.author)
+                {
+                    break;
+                }
                 assert!(reached > gap.after.count, "a node holds what is above its floors");
                 self.check_records_sent(from, recipient, &gap.stream.audience);
                 spans.extend(packed);

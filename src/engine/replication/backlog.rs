@@ -37,7 +37,7 @@ impl Node {
     /// For each peer that answers, the records that it has announced and that are not here yet.
     pub fn awaited_records(&self) -> BTreeMap<PublicKey, u64> {
         let answering = self.peers.connected.values().filter(|peer| peer.answering);
-        let awaited = |peer: &Peer| peer.exchange.as_ref().map_or(0, |it| it.awaited(&self.known.streams));
+        let awaited = |peer: &Peer| peer.exchange.as_ref().map_or(0, |it| it.awaited(&self.known));
         answering.map(|peer| (peer.grant.key, awaited(peer))).collect()
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::checkpoint::SPAN_RECORDS;
 use super::held::{Held, tips};
 use super::streams::Streams;
+use crate::engine::Known;
 use crate::engine::effect::{Gap, PeerEffect};
 use crate::model::floor::Floor;
 use crate::model::frame::{Frame, Holding, Tips};
@@ -106,10 +107,12 @@ impl Exchange {
     }
 
     /// If we can tell what it lacks, our records will end its puzzle. If neither can, only a full list does.
-    pub fn handle_puzzled(&self, id: StreamId, streams: &Streams) -> Option<Frame> {
-        let stream = streams.get(&id).filter(|_| self.peer.seat.reads(&id.audience))?;
+    /// So it is for a revoked author, whose records may never come.
+    pub fn handle_puzzled(&self, id: StreamId, known: &Known) -> Option<Frame> {
+        let stream = known.streams.get(&id).filter(|_| self.peer.seat.reads(&id.audience))?;
         let both = self.held.get(&id).is_some_and(|held| held.puzzles(stream) || held.exhaustive);
-        both.then(|| Frame::Heads(Holding { stream: id, positions: stream.heads().collect() }))
+        (both || known.members.is_revoked(&id.author))
+            .then(|| Frame::Heads(Holding { stream: id, positions: stream.heads().collect() }))
     }
 
     /// Only the incarnations that we hold bear on what we send.
@@ -257,16 +260,18 @@ impl Exchange {
     }
 
     /// The records that the peer holds and we do not. Those that it has pruned count until its floor has come.
-    pub fn awaited(&self, streams: &Streams) -> u64 {
-        let lacking = self.held.iter().flat_map(|(id, held)| {
-            let reach = move |tip: Position| streams.get(id).map_or(0, |it| it.reach(tip.incarnation));
+    /// A revoked author's do not count, since the peer may be unable to send them.
+    pub fn awaited(&self, known: &Known) -> u64 {
+        let standing = self.held.iter().filter(|(id, _)| !known.members.is_revoked(&id.author));
+        let lacking = standing.flat_map(|(id, held)| {
+            let reach = move |tip: Position| known.streams.get(id).map_or(0, |it| it.reach(tip.incarnation));
             held.marks.positions().map(move |tip| tip.count.saturating_sub(reach(tip)))
         });
         lacking.fold(0, u64::saturating_add)
     }
 
-    pub fn may_bring_more(&self, streams: &Streams) -> bool {
-        self.opening.is_some() || self.awaited(streams) > 0
+    pub fn may_bring_more(&self, known: &Known) -> bool {
+        self.opening.is_some() || self.awaited(known) > 0
     }
 
     /// The records that we hold and the peer has not yet stored.

@@ -255,7 +255,7 @@ impl Node {
         match frame {
             Frame::Digest { round, digest } => reply = exchange.handle_digest(round, digest),
             Frame::Tips { round, tips } => exchange.handle_tips(round, &tips),
-            Frame::Puzzled(stream) => reply = exchange.handle_puzzled(stream, &self.known.streams),
+            Frame::Puzzled(stream) => reply = exchange.handle_puzzled(stream, &self.known),
             Frame::Heads(heads) => exchange.handle_heads(heads, &self.known.streams),
             Frame::Stored => exchange.handle_stored(),
             Frame::Confirm => exchange.owes_confirmation = true,

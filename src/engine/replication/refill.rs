@@ -33,7 +33,7 @@ impl Node {
         }
         let has_more = |key: PublicKey| {
             let connections = self.peers.connected.values().filter(|peer| peer.grant.key == key);
-            connections.filter_map(|peer| peer.exchange.as_ref()).any(|it| it.may_bring_more(&known.streams))
+            connections.filter_map(|peer| peer.exchange.as_ref()).any(|it| it.may_bring_more(known))
         };
         let others = known.members.iter().filter(|it| it.grant.key != known.me.key);
         let mut readers = others.filter(|it| it.grant.seat.reads(audience)).peekable();

@@ -232,6 +232,7 @@ impl Node {
         for bytes in blobs {
             self.store(bytes);
         }
+        self.prove_definitions(plan.header.pins.definitions());
         self.write(home, Record::Submitted(Submitted { nonce, plan: written.clone() }));
         let id = RunId::derive(&self.known.me.key, &nonce);
         self.known.recovery.note_submitted(id);

@@ -22,8 +22,9 @@ use crate::tally::Tally;
 
 const QUICK_SEEDS: u64 = 100;
 /// Each has failed once. A change to the generator moves them, so each fault of the product also has a script in `rules`.
-const PAST_FAILURES: &[u64] =
-    &[83, 85, 88, 110, 137, 152, 277, 300, 362, 451, 529, 556, 1007, 1491, 1686, 1829, 4149, 4915];
+const PAST_FAILURES: &[u64] = &[
+    83, 85, 88, 110, 137, 152, 277, 300, 362, 451, 529, 556, 1007, 1491, 1686, 1829, 2284, 4149, 4915, 7187,
+];
 const STEPS: [usize; 3] = [20, 30, 50];
 
 const SCHEDULE: &str = "

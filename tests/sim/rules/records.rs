@@ -186,3 +186,21 @@ fn a_node_that_gets_its_acceptance_back_before_the_runs_files_waits_for_them() {
     fleet.pass("1s");
     assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
 }
+
+#[test]
+fn a_restored_edge_gets_the_definition_of_its_own_run_back_after_the_hub_has_pruned_that() {
+    let mut fleet = Fleet::with_edges(&["a"]);
+    fleet.keep_for("1h");
+    let backup = fleet.machine("a").disk.clone();
+    fleet.apply("hub", "{kind: workflow, name: w, steps: [{name: ask, approval: {message: Go}}, {name: s, run: ok, needs: [ask], files: [payload.txt]}]}");
+    let run = fleet.run("a", "w", &[]);
+    fleet.isolate("a");
+    fleet.apply("hub", "{kind: workflow, name: w, steps: [{name: other, run: ok}]}");
+    fleet.pass("5h");
+    fleet.restore("a", backup);
+    fleet.heal();
+    fleet.pass("1m");
+    assert_eq!(fleet.run_state("a", run), Some(RunState::Running));
+    fleet.decide("a", run, "ask@a", true);
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+}

@@ -276,3 +276,24 @@ fn a_cancel_ends_what_a_site_began_under_a_revoked_hubs_void_order() {
     fleet.order("hub", |hub| hub.handle_cancel(run));
     assert_eq!((fleet.run_state("hub", run), fleet.launches.len()), (Some(RunState::Cancelled), 2));
 }
+
+#[test]
+fn a_node_goes_on_with_a_peer_that_cannot_send_what_was_under_a_void_floor() {
+    let mut fleet = mates(0);
+    fleet.join("a3", "a", Role::Edge, &[]);
+    fleet.link("a3", "a2");
+    fleet.saves_often = true;
+    fleet.keep_for("1h");
+    fleet.apply("a1", "{kind: task, name: honest, run: ok}");
+    fleet.isolate("hub");
+    (1..=30).for_each(|code| fleet.apply("a1", &format!("{{kind: task, name: honest, run: exit {code}}}")));
+    fleet.pass("2h");
+    fleet.revoke("hub", "a1");
+    fleet.remove(fleet.index("a1"));
+    fleet.heal();
+    fleet.pass("1m");
+    fleet.restart("a3");
+    let run = fleet.run("a3", "t", &["a2"]);
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+    fleet.check_sync();
+}
