@@ -20,7 +20,7 @@ fn colour_and_bars_are_for_terminals_only() {
     pushing.await_output("pushed");
     assert_holds(pushing.finish().exits(0).out, "Reading");
 
-    for (line, last_word) in [("runs", "slow"), ("show 0", "hint:"), ("run --help", "check.sh")] {
+    for (line, last_word) in [("runs", "slow"), ("show none", "hint:"), ("run --help", "check.sh")] {
         let [coloured, plain] = ["COLOR", "NO_COLOR"].map(|variable| {
             let mut command = hub.command(line);
             command.env(variable, "1");
