@@ -156,14 +156,15 @@ impl Evaluator {
             committer.commit(batch.entries, deeds);
         }
         if self.refold_if_due() {
-            return self.turn(context, Self::idle);
+            return self.plain_turn(context);
         }
         self.save_if_due(now.steady);
         self.set_timer(context, now.steady);
     }
 
-    /// A turn that a turn calls for.
-    fn idle(&mut self) {}
+    fn plain_turn(&mut self, context: &mut Context<Self>) {
+        self.turn(context, |_| {});
+    }
 
     fn tell_competitor(&mut self, news: News) {
         let competitor = self.setup.competitor.clone();
@@ -230,7 +231,7 @@ impl Evaluator {
         let wake = wake.min(now + Period::minutes(1));
         let handle = context.run_later(wake.since(now).into(), |this, context| {
             this.timer = None;
-            this.turn(context, |_| {});
+            this.plain_turn(context);
         });
         if let Some((_, earlier)) = self.timer.replace((wake, handle)) {
             context.cancel_future(earlier);
@@ -281,6 +282,6 @@ impl Actor for Evaluator {
     type Context = Context<Self>;
 
     fn started(&mut self, context: &mut Context<Self>) {
-        self.turn(context, |_| {});
+        self.plain_turn(context);
     }
 }
