@@ -68,15 +68,15 @@ pub fn endurance() {
     let mut edge = hub.edge(address);
     hub.apply(&Graph::fan_out(2000).manifest("work"));
     edge.run(&["sync"]);
-    println!(
-        "| Steps | Edge's PSS, MiB | Edge's disk, MiB | Hub's PSS, MiB | Hub's disk, MiB |\n|---|---|---|---|---|"
-    );
+    println!("| Steps | Edge's PSS, its anonymous part, and disk, MiB | Hub's |\n|---|---|---|");
     for tenth in 1..=10 {
         for _ in 0..50 {
             edge.run(&["run", "work"]);
         }
-        let [edge, hub] = [&edge, &hub]
-            .map(|it| format!("{:.0} | {:.0}", it.memory("smaps_rollup", "Pss"), it.disk_mebibytes()));
+        let [edge, hub] = [&edge, &hub].map(|it| {
+            let [pss, own] = ["Pss", "Anonymous"].map(|field| it.memory("smaps_rollup", field));
+            format!("{pss:.1}, {own:.1}, {:.0}", it.disk_mebibytes())
+        });
         println!("| {} | {edge} | {hub} |", tenth * 100_000);
     }
     edge.stop();

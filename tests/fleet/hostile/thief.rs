@@ -160,7 +160,7 @@ async fn forged_and_replayed_frames_run_nothing() {
     };
     let promoted = Credential { grant: SignedGrant::new(&thief.fleet, &grant, &thief.key), issuer: None };
     let hubs = |audience| StreamId { audience, author: hub.grant.key };
-    let everything = Marks::from_iter([Position { count: u64::MAX, ..START }]);
+    let everything = Marks::from_iter([Position { count: u32::MAX.into(), ..START }]);
     let forgeries = [
         (scene.span(hubs(orders("shop")), &hub.credential, &runs), "not its author's"),
         (scene.span(scene.own(orders("other")), &thief.credential, &runs), "may not write"),
