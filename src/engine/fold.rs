@@ -134,7 +134,9 @@ impl Node {
                 self.schedules.note_fired(timetable, through, self.known.now.steady)
             }
             Note::Soaking { run, wave } => self.runs.note_soaking(run, wave, &self.known),
-            Note::Swept { stream, through } if !self.known.may_drop(&stream, &through) => {}
+            Note::Swept { stream, through } if !self.known.may_drop(&stream, &through) => {
+                self.known.streams.revive(&stream, &through)
+            }
             Note::Swept { stream, through } => self.fold_swept(&stream, &through),
             Note::GroupLog(number, write) => self.site.fold_log(number, write),
             Note::Memo(key, memo) => self.site.fold_memo(key, memo),

@@ -309,7 +309,9 @@ impl Fleet {
             disk.commit(batch.entries.clone(), pieces.clone());
         }
         // A journal may have lost the reports of a run whose end is still on its way from its author.
-        let is_pruned = |run: &RunId| self.rough && self.promises.may_be_pruned(run);
+        // That end never comes if the author's floor is void.
+        let is_pruned =
+            |run: &RunId| (self.rough || self.promises.may_be_void(run)) && self.promises.may_be_pruned(run);
         // It may also still have a definition that the node has let go of, and is fetching again.
         let is_fetching = |run: &RunId| {
             agent.node.runs().get(*run).is_some_and(|it| matches!(it.live, Err(Unready::Fetching(_))))

@@ -30,6 +30,8 @@ pub struct Stream {
     pub floors: Vec<Floor>,
     /// The records that this node has let go of. It follows the floors when that is safe.
     pub swept: Marks,
+    /// The records that it once let go of, under a floor that is now void.
+    revived: Marks,
     /// The records that may be acted on.
     pub cleared: Marks,
     /// It holds a critical record that this version cannot read.
@@ -247,6 +249,14 @@ impl Streams {
         let stream = self.get_or_add(id);
         stream.swept.extend(through.positions());
         stream.cleared = stream.cleared.positions().filter(|it| !through.covers(*it)).collect();
+    }
+
+    pub(in crate::engine) fn revive(&mut self, id: &StreamId, through: &Marks) {
+        self.get_or_add(id).revived.extend(through.positions());
+    }
+
+    pub(in crate::engine) fn is_revived(&self, at: &Location) -> bool {
+        self.get(&at.stream).is_some_and(|stream| stream.revived.covers(at.position))
     }
 
     pub(in crate::engine) fn clear(&mut self, id: &StreamId, through: Position) {

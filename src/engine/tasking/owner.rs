@@ -264,7 +264,9 @@ impl Run {
         let mut lifts = self.facts.requests.values().filter(|filed| matches!(filed.action, Action::Lift(_)));
         let cleared =
             agenda.cleared_wave.is_some() && lifts.all(|filed| known.streams.is_cleared(&filed.location));
-        let ready = readable && stocked && cleared && has_files;
+        // This node may have finished it, and pruned its reports.
+        let revived = self.facts.trail.is_gone(|at| known.streams.is_revived(at));
+        let ready = !revived && readable && stocked && cleared && has_files;
         self.expects.extend((!cleared).then_some(Arrival::Clearance));
         if ready {
             agenda.release_all();

@@ -297,3 +297,23 @@ fn a_node_goes_on_with_a_peer_that_cannot_send_what_was_under_a_void_floor() {
     assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
     fleet.check_sync();
 }
+
+#[test]
+fn runs_that_come_back_from_under_a_void_floor_are_not_done_again() {
+    let mut fleet = two_hubs(0);
+    fleet.saves_often = true;
+    fleet.keep_for("1h");
+    let runs: Vec<_> = (0..10).map(|_| fleet.run("hub2", "t", &["a"])).collect();
+    fleet.isolate("hub");
+    fleet.pass("5h");
+    assert_eq!(fleet.node("a").runs().ids().count(), 0);
+    fleet.remove(fleet.index("hub2"));
+    fleet.revoke("hub", "hub2");
+    fleet.link("a", "hub");
+    fleet.pass("1m");
+    fleet.reboot("a");
+    fleet.pass("1m");
+    assert_eq!((fleet.run_state("a", runs[0]), fleet.launches.len()), (Some(RunState::Pending), 10));
+    fleet.order("a", |edge| edge.handle_cancel(runs[0]));
+    assert_eq!(fleet.run_state("a", runs[0]), Some(RunState::Cancelled));
+}
