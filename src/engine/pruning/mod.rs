@@ -48,9 +48,9 @@ pub struct Pruning {
     quick_at: Option<SteadyTime>,
     #[serde(skip)]
     thorough_at: Option<SteadyTime>,
-    /// Records have come or gone since the last poll.
+    /// Since the last poll, records have come or gone, or a hold may have ended.
     #[serde(skip)]
-    stirred: bool,
+    pub(super) stirred: bool,
     /// Records have been swept, and their blobs not yet collected.
     uncollected: bool,
     /// The journal has entries that a compaction would drop.

@@ -178,6 +178,7 @@ impl Node {
         self.runs.reconsider_all();
         self.schedules.forget_timetables();
         self.site.charter_due = true;
+        self.pruning.stirred = true;
     }
 
     pub(super) fn fold_provenance(&mut self, provenance: Provenance) {

@@ -105,7 +105,7 @@ pub struct Facts {
     pub reports: BTreeMap<PublicKey, Report>,
     pub relayed: BTreeMap<(Name, Stretch), Relayed>,
     pub latest: WallTime,
-    /// When the record with that time reached this node.
+    /// When the last news of the run reached this node, whatever its author's clock said.
     pub arrived: SteadyTime,
     pub trail: Trail,
     pub has_outputs: bool,
@@ -164,7 +164,7 @@ impl Facts {
             _ => Tier::Rest,
         };
         self.trail.note(tier, source.location);
-        match (record, &stream.audience) {
+        let changed = match (record, &stream.audience) {
             (Record::Submitted(submitted), _) => {
                 self.fold_plan(submitted.nonce, u32::MAX, submitted.plan, 0, source, known)
             }
@@ -190,6 +190,9 @@ impl Facts {
             }
             (Record::Stance(stance), _) => {
                 let report = self.reports.entry(stream.author).or_default();
+                if Some(stance) > report.stance {
+                    self.arrived = known.now.steady;
+                }
                 (report.stance, report.stated) =
                     (Some(stance).max(report.stance), Some(source.location.position));
                 Changed::Owner(stream.author)
@@ -204,7 +207,11 @@ impl Facts {
             }
             (Record::Progress(progress), _) => self.fold_progress(progress, source, known),
             _ => Changed::Nothing,
+        };
+        if matches!(changed, Changed::Assignment(_) | Changed::Request) {
+            self.arrived = known.now.steady;
         }
+        changed
     }
 
     fn fold_plan(

@@ -3,13 +3,15 @@
 use super::facts::Facts;
 use super::hold::{Hold, Holds};
 use super::live::Live;
+use super::owner::ABANDONED;
 use super::state::State;
 use crate::engine::Node;
-
+use crate::engine::supervision::policy;
 use crate::model::definition::Overlap;
 use crate::model::id::RunId;
 use crate::model::job::JobId;
 use crate::model::time::SteadyTime;
+use crate::model::work::{Action, Phase};
 
 impl Node {
     /// Gives a free slot to the next run in turn. False when there is nothing more to do.
@@ -70,6 +72,11 @@ impl Node {
                 let within = live.recipe.workflow.start_within.unwrap_or_default();
                 self.cancel_assignment(id, at, format!("the run did not start here within {within}"));
             }
+            None if live.may_follow_a_late_completion(facts, at) => {
+                let status =
+                    policy::with_reason(self.status(id, at), Phase::Interrupted, ABANDONED.to_owned());
+                self.report(id, at, status);
+            }
             None => {
                 let ordinal = live.plan.assignments[at].ordinal;
                 let job = JobId { run: id, ordinal, number: self.status(id, at).jobs.saturating_add(1) };
@@ -100,6 +107,24 @@ impl Node {
             }
         }
         Some(false)
+    }
+}
+
+impl Live {
+    /// The node before has turned out to have completed something under this root that its heir took for interrupted.
+    /// Nobody knows how much further it went, so only a retry starts more.
+    fn may_follow_a_late_completion(&self, facts: &Facts, index: usize) -> bool {
+        let (owner, root) = (self.owner(index), self.plan.assignments[index].root);
+        let Some(own) = owner.key.and_then(|key| facts.reports.get(&key)) else { return false };
+        let mut theirs =
+            owner.predecessors.iter().filter_map(|key| facts.reports.get(key)).flat_map(|it| &it.slots);
+        self.slot(facts, index).is_none()
+            && theirs.any(|(ordinal, slot)| {
+                slot.status.phase == Phase::Completed
+                    && own.slots.get(ordinal).is_some_and(|it| it.status.phase == Phase::Interrupted)
+                    && self.plan.index_of(*ordinal).is_some_and(|at| self.plan.assignments[at].root == root)
+            })
+            && !facts.requests.values().any(|filed| matches!(filed.action, Action::Retry(_)))
     }
 }
 

@@ -24,7 +24,7 @@ const QUICK_SEEDS: u64 = 100;
 /// Each has failed once. A change to the generator moves them, so each fault of the product also has a script in `rules`.
 const PAST_FAILURES: &[u64] = &[
     83, 85, 88, 110, 137, 152, 277, 300, 362, 451, 529, 556, 1007, 1491, 1686, 1829, 2284, 4149, 4915, 7187,
-    12191,
+    12191, 13460, 13543, 14484, 16424,
 ];
 const STEPS: [usize; 3] = [20, 30, 50];
 

@@ -44,6 +44,10 @@ impl Fleet {
             .copied()
             .collect();
         machine.set_back = Some(SetBack { witnessed, noticed });
+        // A job that this disk has as running may since have ended in a way that costs no attempt.
+        for history in machine.disk.past.own.values_mut().filter(|it| it.status.phase == Phase::Running) {
+            history.attempts = history.attempts.saturating_sub(1);
+        }
         // The cancel may have gone with the disk.
         self.promises.stillborn.clear();
     }

@@ -8,7 +8,7 @@ use outstation::model::user::Act;
 
 use super::{fleet, shops};
 use crate::disk::spans;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, START};
 use crate::view::heads;
 
 const WORK: &str = "
@@ -124,6 +124,19 @@ fn a_run_that_is_under_way_is_written_again_and_keeps_its_timers() {
     assert_eq!(fleet.state("hub", asks, "b@a"), State::AwaitingApproval);
     fleet.pass("61m");
     assert_eq!((fleet.state("hub", asks, "b@a"), fleet.launches.len()), (State::Cancelled, 31));
+}
+
+#[test]
+fn a_run_that_ends_under_a_clock_that_is_behind_is_kept_for_as_long_as_any() {
+    let mut fleet = pruning(fleet(WORK));
+    let asks = fleet.run("hub", "asks", &["a"]);
+    fleet.pass("5h");
+    fleet.set_clock("a", START);
+    fleet.decide("a", asks, "b@a", true);
+    fleet.pass("55m");
+    assert_eq!(fleet.run_state("hub", asks), Some(RunState::Completed));
+    fleet.pass("5h");
+    assert_eq!(runs(&mut fleet, "hub"), 0);
 }
 
 #[test]
@@ -348,6 +361,24 @@ fn a_restored_edge_does_not_revive_a_run_of_its_own_that_it_had_pruned() {
     fleet.heal();
     fleet.pass("5h");
     assert_eq!((fleet.launches.len(), runs(&mut fleet, "a")), (34, 0));
+}
+
+#[test]
+fn a_restored_node_prunes_once_it_is_trusted_although_no_record_follows() {
+    let mut fleet = pruning(fleet(WORK));
+    fleet.isolate("a");
+    work(&mut fleet, "a", 1);
+    let backup = fleet.machine("a").disk.clone();
+    fleet.restore("a", backup);
+    fleet.pass("1s");
+    fleet.carry("a", "hub");
+    fleet.pass("5h");
+    fleet.carry("hub", "a");
+    fleet.pass("5h");
+    assert_eq!((runs(&mut fleet, "a"), fleet.alarms("a")), (1, vec![AlarmKind::Restored]));
+    fleet.at("a", |edge| edge.handle_trust_data());
+    fleet.pass("5h");
+    assert_eq!(runs(&mut fleet, "a"), 0);
 }
 
 #[test]

@@ -87,6 +87,30 @@ fn a_completion_that_only_a_mate_has_heard_of_still_counts() {
 }
 
 #[test]
+fn a_completion_that_comes_late_starts_nothing_that_the_dead_box_may_have_gone_on_to() {
+    let mut fleet = shops(
+        "{kind: workflow, name: w, steps: [
+         {name: one, run: sleep 10s}, {name: two, run: sleep 1h, needs: [one]},
+         {name: far, run: sleep 1h, select: {type: meter}}, {name: last, run: ok, needs: [far]}]}",
+    );
+    fleet.join_edge("mate", "a");
+    fleet.link("mate", "a");
+    fleet.apply("hub", "{kind: target, name: m, type: meter, parent: north, node: mate}");
+    let run = fleet.run("hub", "w", &["north"]);
+    fleet.isolate("hub");
+    fleet.pass("1m");
+    fleet.remove(fleet.index("a"));
+    replace(&mut fleet, "a", "new");
+    fleet.heal();
+    fleet.settle();
+    let states = ["one@north", "two@north"].map(|it| fleet.state("hub", run, it));
+    assert_eq!(states, [State::Completed, State::Interrupted]);
+    fleet.order("hub", |hub| hub.handle_retry(run, None));
+    fleet.settle();
+    assert_eq!(fleet.run_state("hub", run), Some(RunState::Completed));
+}
+
+#[test]
 fn the_old_name_means_the_new_box_through_any_number_of_replacements() {
     let mut fleet = shops(
         "{kind: task, name: t, run: ok}
